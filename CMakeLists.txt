@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.28)
+project(Sickle VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+# icpx reorders float arithmetic unless told otherwise.
+add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fp-model=precise)
+include_directories(src)
+
+include(cmake/Sycl.cmake)
+include(CTest)
+
+# Each folder builds on those before it.
+foreach(folder src/cuda_adapter src src/ggml tests)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
