@@ -1,0 +1,29 @@
+// Every format, in lists that kernels are instantiated from.
+#pragma once
+
+#include "formats/floats.hpp"
+#include "formats/k_quants.hpp"
+#include "formats/plain_quants.hpp"
+
+namespace sickle {
+
+template <class... Formats>
+struct FormatList {
+  static constexpr bool contains(Type type) { return ((Formats::type == type) || ...); }
+
+  // Calls `use` with the trait of `type`, on the host or in a kernel. False if the list lacks it.
+  template <class Use>
+  SICKLE_INLINE static bool visit(Type type, const Use& use) {
+    return ((Formats::type == type && (use(Formats{}), true)) || ...);
+  }
+
+  template <class... More>
+  using With = FormatList<Formats..., More...>;
+};
+
+// Q8_0 and the 4- and 5-bit block formats are what hosts offer for the KV cache.
+using QuantizedCacheFormats = FormatList<Q4_0, Q8_0>;
+using QuantizedFormats = QuantizedCacheFormats::With<Q4_K, Q6_K>;
+using WeightFormats = QuantizedFormats::With<F32, F16, BF16>;
+
+}  // namespace sickle

@@ -1,0 +1,39 @@
+// Formats with blocks of 256 weights, whose runs of 16 or 32 have small integer scales of their own.
+#pragma once
+
+#include "formats/format.hpp"
+
+namespace sickle {
+
+// The header of Q4_K and Q5_K: half factors for scales and for minimums, then twelve bytes for the 6-bit
+// scale and minimum of each run of 32. Bytes 0-3 hold scales 0-3 and bytes 4-7 minimums 0-3; their top
+// two bits, above the nibbles of bytes 8-11, make up scales and minimums 4-7.
+SICKLE_INLINE Slice with_packed_scales(const Words<4>& codes, const Words<4>& header, int run) {
+  const auto field = [run](uint32_t six_bits, uint32_t nibbles) {
+    const uint32_t four = run < 4 ? six_bits & 0x3f3f3f3f : (nibbles & 0x0f0f0f0f) | (six_bits >> 2 & 0x30303030);
+    return static_cast<float>(static_cast<int>(four >> (8 * (run & 3)) & 0xff));
+  };
+  return {codes, half_to_float(header[0]) * field(header[1], header[3]),
+          -half_to_float(header[0] >> 16) * field(header[2], header[3] >> 4)};
+}
+
+// The header; then 32 bytes for every 64 weights, low nibbles first.
+struct Q4_K : BlockFormat<Type::q4_k, 256, 144, Coding::shifted, 8, 32> {
+  SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& /*codebooks*/) {
+    const Words<4> nibbles = block.words<4>(16 + 32 * (slice >> 2) + 16 * (slice & 1));
+    return with_packed_scales(bit_fields(nibbles, 2 * (slice & 2), 15), block.words<4>(0), slice >> 1);
+  }
+};
+
+// For every 128 weights 64 bytes of nibbles, low ones first; then for every 128 weights 32 bytes of top bit
+// pairs; a signed scale for each slice; a half factor.
+struct Q6_K : BlockFormat<Type::q6_k, 256, 210, Coding::centred, 32, 16> {
+  SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& /*codebooks*/) {
+    const Words<4> low = bit_fields(block.words<4>(64 * (slice >> 3) + 16 * (slice & 3)), slice & 4, 15);
+    const Words<4> high = bit_fields(block.words<4>(128 + 32 * (slice >> 3) + 16 * (slice & 1)), slice & 6, 3);
+    const int scale = static_cast<int8_t>(block.byte(192 + slice));
+    return {join_fields(low, 4, high), block.half(208) * static_cast<float>(scale)};
+  }
+};
+
+}  // namespace sickle

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace sickle {
+
+// The numbers are GGUF's, so no ggml release can move them.
+// clang-format off
+enum class Type : uint8_t {
+  f32 = 0, f16 = 1, q4_0 = 2, q4_1 = 3, q5_0 = 6, q5_1 = 7, q8_0 = 8, q8_1 = 9,
+  q2_k = 10, q3_k = 11, q4_k = 12, q5_k = 13, q6_k = 14, q8_k = 15,
+  iq2_xxs = 16, iq2_xs = 17, iq3_xxs = 18, iq1_s = 19, iq4_nl = 20, iq3_s = 21, iq2_s = 22, iq4_xs = 23,
+  i8 = 24, i16 = 25, i32 = 26, i64 = 27, f64 = 28, iq1_m = 29, bf16 = 30, tq1_0 = 34, tq2_0 = 35,
+  mxfp4 = 39, nvfp4 = 40, q1_0 = 41, q2_0 = 42,
+};
+// clang-format on
+
+constexpr bool is_float(Type type) { return type == Type::f32 || type == Type::f16 || type == Type::bf16; }
+
+using Extents = std::array<int64_t, 4>;
+
+template <class T, class U>
+constexpr auto ceil_div(T count, U step) {
+  return (count + step - 1) / step;
+}
+
+template <class T, class U>
+constexpr auto round_up(T count, U step) {
+  return ceil_div(count, step) * step;
+}
+
+// A strided view of device memory, innermost dimension first. Plain data, so kernels capture it.
+struct Tensor {
+  std::byte* data = nullptr;  // just the view's offset while the host only asks whether an op is supported
+  Extents shape{};
+  Extents strides{};  // in bytes; the first is from block to block
+  int32_t block_size = 1;
+  int32_t block_bytes = 0;
+  Type type = Type::f32;
+
+  bool operator==(const Tensor&) const = default;
+
+  [[nodiscard]] int64_t rows() const { return shape[1] * shape[2] * shape[3]; }
+  [[nodiscard]] int64_t elements() const { return shape[0] * rows(); }
+  [[nodiscard]] int64_t row_bytes() const { return shape[0] / block_size * block_bytes; }
+
+  [[nodiscard]] std::byte* row(int64_t i1, int64_t i2 = 0, int64_t i3 = 0) const {
+    return data + i1 * strides[1] + i2 * strides[2] + i3 * strides[3];
+  }
+
+  template <class T>
+  [[nodiscard]] T& at(int64_t i0, int64_t i1 = 0, int64_t i2 = 0, int64_t i3 = 0) const {
+    return *reinterpret_cast<T*>(row(i1, i2, i3) + i0 * strides[0]);
+  }
+
+  [[nodiscard]] bool has_dense_rows() const { return strides[0] == block_bytes || shape[0] == block_size; }
+
+  [[nodiscard]] bool is_dense() const {
+    int64_t expected = row_bytes();
+    for (size_t d = 1; d < shape.size(); expected *= shape[d++])
+      if (shape[d] != 1 && strides[d] != expected) return false;
+    return has_dense_rows();
+  }
+
+  [[nodiscard]] bool rows_aligned_to(int64_t bytes) const {
+    auto bits = reinterpret_cast<intptr_t>(data);
+    for (size_t d = 1; d < shape.size(); ++d) bits |= shape[d] == 1 ? 0 : strides[d];
+    return bits % bytes == 0;
+  }
+
+  // From the first byte to just past the last.
+  [[nodiscard]] int64_t span_bytes() const {
+    if (elements() == 0) return 0;
+    int64_t last = (shape[0] / block_size - 1) * strides[0];
+    for (size_t d = 1; d < shape.size(); ++d) last += (shape[d] - 1) * strides[d];
+    return last + block_bytes;
+  }
+
+  [[nodiscard]] bool overlaps(const Tensor& other) const {
+    return std::max(data, other.data) < std::min(data + span_bytes(), other.data + other.span_bytes());
+  }
+};
+
+}  // namespace sickle

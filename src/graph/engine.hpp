@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+
+#include "device/device.hpp"
+#include "graph/graph.hpp"
+#include "kernels/plan.hpp"
+
+namespace sickle {
+
+struct Program;
+
+struct SICKLE_API OutOfMemory : std::runtime_error {
+  explicit OutOfMemory(size_t bytes) : std::runtime_error("out of device memory"), bytes(bytes) {}
+  size_t bytes;
+};
+
+// Compiles graphs for one device and runs them, from any thread. Failures are thrown.
+class SICKLE_API Engine {
+ public:
+  Engine(Device& device, const Codebooks& codebooks);
+
+  static bool supports(const Node& node, const DeviceCaps& caps);
+
+  // A program is tied to its tensors' addresses, but not to their contents.
+  static std::shared_ptr<Program> compile(Graph graph);
+
+  // Only enqueues. A program that runs again is recorded, and replayed from then on.
+  void run(Program& program);
+
+ private:
+  void plan(Program& program);
+
+  Device& device_;
+  std::mutex mutex_;
+  std::shared_ptr<std::byte> codebooks_, counters_, scratch_;
+  size_t scratch_bytes_ = 0;
+};
+
+}  // namespace sickle

@@ -1,0 +1,33 @@
+#include "kernels/ops.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace sickle {
+namespace {
+
+constexpr std::array<OpRows (*)(), 0> families{};
+
+const OpRow* row_of(Op op) {
+  static const auto rows = [] {
+    std::array<const OpRow*, op_names.size()> rows{};
+    for (const auto family : families)
+      for (const OpRow& row : family()) rows[static_cast<size_t>(row.op)] = &row;
+    return rows;
+  }();
+  return rows[static_cast<size_t>(op)];
+}
+
+}  // namespace
+
+bool plan_node(Plan& plan, const Node& node) {
+  const OpRow* row = row_of(node.op);
+  if (!row) return false;
+  const auto extra_inputs = std::span(node.inputs).subspan(row->inputs);
+  const auto extra_parameters = std::as_bytes(std::span(node.raw_parameters)).subspan(row->parameter_bytes);
+  if (std::ranges::any_of(extra_inputs, [](const auto& input) { return input.has_value(); })) return false;
+  if (std::ranges::any_of(extra_parameters, [](std::byte byte) { return byte != std::byte{}; })) return false;
+  return node.output.elements() == 0 || row->plan(plan, node);
+}
+
+}  // namespace sickle

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/plan.hpp"
+
+namespace sickle {
+
+// Plans one node by its op's row. False if it is refused.
+bool plan_node(Plan& plan, const Node& node);
+
+// Each family of ops lists its rows.
+using OpRows = std::span<const OpRow>;
+
+}  // namespace sickle
