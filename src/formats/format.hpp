@@ -106,12 +106,4 @@ SICKLE_INLINE Words<n> bit_fields(Words<n> words, int shift, uint32_t mask) {
   return words;
 }
 
-// Puts `high` above the `low_bits` bits of each byte of `low`.
-template <int n>
-SICKLE_INLINE Words<n> join_fields(Words<n> low, int low_bits, const Words<n>& high) {
-#pragma unroll
-  for (int i = 0; i < n; ++i) low[i] |= high[i] << low_bits;
-  return low;
-}
-
 }  // namespace sickle

@@ -22,8 +22,8 @@ struct FormatList {
 };
 
 // Q8_0 and the 4- and 5-bit block formats are what hosts offer for the KV cache.
-using QuantizedCacheFormats = FormatList<Q4_0, Q8_0>;
-using QuantizedFormats = QuantizedCacheFormats::With<Q4_K, Q6_K>;
+using QuantizedCacheFormats = FormatList<Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL>;
+using QuantizedFormats = QuantizedCacheFormats::With<Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
 using WeightFormats = QuantizedFormats::With<F32, F16, BF16>;
 
 }  // namespace sickle
