@@ -5,22 +5,24 @@ channels:
   - nodefaults
 dependencies:
   - dpcpp_linux-64=2025.3.2
-  - gxx_linux-64=14
+  - gxx_linux-64=14.4
+  - sysroot_linux-64=2.34
   - llama.cpp=9222=cpu*
   - cuda-nvcc-tools=12.8
   - cuda-nvvm-impl=12.8
   - cuda-cudart-dev_linux-64=12.8
   - cuda-driver-dev_linux-64=12.8
-  - cmake
-  - ninja
-  - ccache
-  - gtest
-  - nlohmann_json
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - gtest=1.18
+  - nlohmann_json=3.12
   - python=3.12
-  - numpy
-  - gguf
-  - huggingface_hub
-  - safetensors
-  - ruff
-  - mypy
-  - shellcheck
+  - numpy=2.5
+  - matplotlib-base=3
+  - gguf=0.17
+  - huggingface_hub=1.32
+  - safetensors=0.8
+  - ruff=0.16
+  - mypy=1.20
+  - shellcheck=0.11
