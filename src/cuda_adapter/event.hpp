@@ -1,0 +1,22 @@
+// An event marks a place in a queue's stream. One is made only when the run-time asks for it.
+#pragma once
+
+#include "cuda_adapter/device.hpp"
+
+struct ur_event_handle_t_ : sickle::cuda_adapter::CountedHandle {
+  // Marks the present end of the stream. The device must be current.
+  ur_event_handle_t_(ur_device_handle_t_& device, CUstream stream);
+
+  // Holds back later work on a stream of any device until the event completes.
+  void precede(CUstream later) const;
+
+  ur_device_handle_t_& device;
+  CUstream_st* const stream;
+  const sickle::cuda_adapter::Owned<CUevent, &sickle::cuda_adapter::Driver::cuEventDestroy> marker;
+};
+
+namespace sickle::cuda_adapter {
+
+using Event = ur_event_handle_t_;
+
+}  // namespace sickle::cuda_adapter
