@@ -33,6 +33,8 @@ class SICKLE_API Device {
  public:
   // Allocations start on this boundary and can be read this far past their end.
   static constexpr size_t alignment = 256;
+  // A write of up to this size does not wait for the device: it travels with whatever is enqueued next.
+  static constexpr size_t small_write = 256 << 10;
 
   // The GPUs, and the CPU if ONEAPI_DEVICE_SELECTOR names it. They live until the process ends.
   static std::span<Device* const> all();

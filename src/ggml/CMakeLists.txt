@@ -1,0 +1,39 @@
+# The plugin: plain C++ against one ggml release's public headers.
+set(GGML_ROOT "${SICKLE_TOOLCHAIN}" CACHE PATH "The ggml to build the plugin for, with include/ and lib/")
+set(SICKLE_EXTRA_GGML_ROOT "" CACHE PATH "Another ggml, whose plugin goes into lib/extra/")
+
+# Builds `folder`/libggml-sycl.so, and the interface library `target`_host for the ggml in `root`.
+function(sickle_add_plugin target root folder)
+  find_library(base ggml-base PATHS "${root}" PATH_SUFFIXES lib lib64 lib/x86_64-linux-gnu NO_DEFAULT_PATH NO_CACHE)
+  if(NOT base OR NOT EXISTS "${root}/include/ggml-backend.h")
+    message(FATAL_ERROR "'${root}' holds no ggml: it needs include/ggml-backend.h and lib/libggml-base.so")
+  endif()
+  # No header names the release, and not every package has ggml's CMake files.
+  file(STRINGS "${base}" release REGEX "^[0-9]+\\.[0-9]+\\.[0-9]+$" LIMIT_COUNT 1)
+  if(NOT release)
+    message(FATAL_ERROR "'${base}' does not say which release of ggml it is")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${base}")
+  message(STATUS "Plugin for ggml ${release} in ${root}")
+  string(REPLACE "." ";" numbers "${release}")
+  list(POP_FRONT numbers major minor)
+  math(EXPR series "${major} * 100 + ${minor}")
+
+  add_library(${target}_host INTERFACE)
+  target_include_directories(${target}_host INTERFACE "${root}/include")
+  target_link_libraries(${target}_host INTERFACE "${base}")
+  target_compile_definitions(${target}_host INTERFACE SICKLE_GGML_RELEASE="${release}" SICKLE_GGML_SERIES=${series})
+
+  file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.cpp")
+  add_library(${target} MODULE ${sources})
+  target_compile_definitions(${target} PRIVATE GGML_BACKEND_SHARED GGML_BACKEND_BUILD)
+  target_link_libraries(${target} PRIVATE sickle ${target}_host)
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ggml-sycl LIBRARY_OUTPUT_DIRECTORY "${folder}"
+                                             BUILD_RPATH "$ORIGIN" INSTALL_RPATH "$ORIGIN")
+endfunction()
+
+sickle_add_plugin(ggml-sycl "${GGML_ROOT}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+if(SICKLE_EXTRA_GGML_ROOT)
+  sickle_add_plugin(ggml-sycl-extra "${SICKLE_EXTRA_GGML_ROOT}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/extra")
+endif()

@@ -1,0 +1,121 @@
+#include "ggml/buffers.hpp"
+
+#include <cstring>
+#include <format>
+
+#include "ggml/host_device.hpp"
+#include "ggml/tensors.hpp"
+
+namespace sickle::plugin {
+namespace {
+
+// A buffer's context.
+using Memory = std::shared_ptr<std::byte>;
+
+void free_buffer(ggml_backend_buffer* buffer) { delete static_cast<Memory*>(buffer->context); }
+void* base_of(ggml_backend_buffer* buffer) { return static_cast<Memory*>(buffer->context)->get(); }
+size_t alignment_of(ggml_backend_buffer_type*) { return Device::alignment; }
+
+template <class Work>
+void on_device(ggml_backend_buffer* buffer, const Work& work) {
+  HostDevice& device = HostDevice::of(buffer->type->device);
+  device.attempt_or_remember([&] { work(device.core); });
+}
+
+// A device does everything in order, so only what touches the host's memory has to be waited for.
+void fill(ggml_backend_buffer* buffer, ggml_tensor* tensor, uint8_t value, size_t offset, size_t bytes) {
+  on_device(buffer, [&](Device& device) { device.fill(bytes_of(tensor, offset), value, bytes); });
+}
+
+void clear(ggml_backend_buffer* buffer, uint8_t value) {
+  on_device(buffer, [&](Device& device) { device.fill(base_of(buffer), value, buffer->bytes); });
+}
+
+void write(ggml_backend_buffer* buffer, ggml_tensor* tensor, const void* from, size_t offset, size_t bytes) {
+  on_device(buffer, [&](Device& device) { device.write(bytes_of(tensor, offset), from, bytes); });
+}
+
+void read(ggml_backend_buffer* buffer, const ggml_tensor* tensor, void* to, size_t offset, size_t bytes) {
+  on_device(buffer, [&](Device& device) { device.read(to, bytes_of(tensor, offset), bytes); });
+}
+
+void read_rows(ggml_backend_buffer* buffer, const ggml_tensor* tensor, void* to, size_t offset, size_t row_bytes,
+               size_t rows, size_t tensor_stride, size_t host_stride) {
+  on_device(buffer, [&](Device& device) {
+    for (size_t row = 0; row < rows; ++row)
+      device.copy(static_cast<std::byte*>(to) + row * host_stride, bytes_of(tensor, offset + row * tensor_stride),
+                  row_bytes);
+    device.synchronize();
+  });
+}
+
+// ggml takes what this declines through the host's memory.
+bool copy(ggml_backend_buffer* buffer, const ggml_tensor* from, ggml_tensor* to) {
+  if (!HostDevice::of(buffer->type->device).holds(*from)) return false;
+  on_device(buffer, [&](Device& device) { device.copy(to->data, from->data, ggml_nbytes(from)); });
+  return true;
+}
+
+constexpr BufferTable device_buffer_table{
+    .free = free_buffer,
+    .base = base_of,
+    .fill = fill,
+    .write = write,
+    .read = read,
+    .read_rows = read_rows,
+    .copy = copy,
+    .clear = clear,
+};
+
+constexpr BufferTable pinned_buffer_table{
+    .free = free_buffer,
+    .base = base_of,
+    .fill = [](ggml_backend_buffer*, ggml_tensor* tensor, uint8_t value, size_t offset,
+               size_t bytes) { std::memset(bytes_of(tensor, offset), value, bytes); },
+    .write = [](ggml_backend_buffer*, ggml_tensor* tensor, const void* from, size_t offset,
+                size_t bytes) { std::memcpy(bytes_of(tensor, offset), from, bytes); },
+    .read = [](ggml_backend_buffer*, const ggml_tensor* tensor, void* to, size_t offset,
+               size_t bytes) { std::memcpy(to, bytes_of(tensor, offset), bytes); },
+    .clear = [](ggml_backend_buffer* buffer, uint8_t value) { std::memset(base_of(buffer), value, buffer->bytes); },
+};
+
+ggml_backend_buffer* allocate_on_device(ggml_backend_buffer_type* type, size_t bytes) {
+  const HostDevice& device = HostDevice::of(type->device);
+  ggml_backend_buffer* buffer = nullptr;
+  device.attempt([&] {
+    Memory memory = device.core.allocate(bytes);
+    if (!memory) throw OutOfMemory(bytes);
+    buffer = ggml_backend_buffer_init(type, device_buffer_table, new Memory(std::move(memory)), bytes);
+  });
+  return buffer;
+}
+
+ggml_backend_buffer* allocate_pinned(ggml_backend_buffer_type* type, size_t bytes) {
+  const HostDevice& device = HostDevice::of(type->device);
+  ggml_backend_buffer* buffer = nullptr;
+  device.attempt([&] {
+    if (Memory memory = device.core.allocate_pinned(bytes))
+      buffer = ggml_backend_buffer_init(type, pinned_buffer_table, new Memory(std::move(memory)), bytes);
+    else
+      log(Level::warning, std::format("{}: cannot pin {} MiB, so transfers will be slower", device.name, bytes >> 20));
+  });
+  return buffer ? buffer : ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
+}
+
+}  // namespace
+
+constexpr BufferTypeTable device_memory_table{
+    .name = [](ggml_backend_buffer_type* type) { return HostDevice::of(type->device).name.c_str(); },
+    .allocate = allocate_on_device,
+    .alignment = alignment_of,
+    .max_bytes = [](ggml_backend_buffer_type* type) { return HostDevice::of(type->device).core.info().max_allocation; },
+};
+
+constexpr BufferTypeTable pinned_memory_table{
+    .name = [](ggml_backend_buffer_type*) { return "SYCL_Host"; },
+    .allocate = allocate_pinned,
+    .alignment = alignment_of,
+    .is_host = [](ggml_backend_buffer_type*) { return true; },
+};
+
+}  // namespace sickle::plugin

@@ -1,0 +1,125 @@
+#include "ggml/host_device.hpp"
+
+#include <format>
+
+#include "device/settings.hpp"
+#include "ggml/backend.hpp"
+#include "ggml/buffers.hpp"
+#include "ggml/codebooks.hpp"
+#include "ggml/lower.hpp"
+#include "ggml/tensors.hpp"
+
+namespace sickle::plugin {
+namespace {
+
+void get_memory(ggml_backend_device* handle, size_t* free, size_t* total) {
+  const HostDevice& device = HostDevice::of(handle);
+  MemoryUse use{};
+  device.attempt([&] { use = device.core.memory(); });
+  *free = use.free;
+  *total = use.total;
+}
+
+// The CPU passes for a GPU, or hosts would give it no layers.
+enum ggml_backend_dev_type type_of(ggml_backend_device* handle) {
+  return HostDevice::of(handle).core.info().integrated ? GGML_BACKEND_DEVICE_TYPE_IGPU : GGML_BACKEND_DEVICE_TYPE_GPU;
+}
+
+ggml_backend_buffer_type* host_buffer_type(ggml_backend_device* handle) {
+  return settings().no_pinned ? nullptr : &HostDevice::of(handle).pinned_memory;
+}
+
+void get_properties(ggml_backend_device* handle, ggml_backend_dev_props* properties) {
+  const HostDevice& device = HostDevice::of(handle);
+  const DeviceInfo& info = device.core.info();
+  properties->name = device.name.c_str();
+  properties->description = info.description.c_str();
+  properties->type = type_of(handle);
+  properties->device_id = info.pci_id.empty() ? nullptr : info.pci_id.c_str();
+  properties->caps = {.async = true, .host_buffer = host_buffer_type(handle) != nullptr, .events = true};
+  allow_mmap(properties->caps);
+  get_memory(handle, &properties->memory_free, &properties->memory_total);
+}
+
+bool supports(ggml_backend_device* handle, const ggml_tensor* tensor) {
+  if (!computes(*tensor)) return true;
+  const HostDevice& device = HostDevice::of(handle);
+  bool supported = false;
+  device.attempt([&] {
+    Node node;
+    supported = lower_node(*tensor, node) && Engine::supports(node, device.core.info().caps);
+  });
+  return supported;
+}
+
+// Whether there are enough tokens to pay for copying the op's weights from the host, on every run.
+bool wants_to_offload(ggml_backend_device*, const ggml_tensor* node) {
+  constexpr int64_t min_tokens = 32;
+  switch (node->op) {
+    case GGML_OP_GET_ROWS: return false;
+    case GGML_OP_MUL_MAT: return node->ne[1] >= min_tokens;
+    case GGML_OP_MUL_MAT_ID:
+    case GGML_OP_ROPE:
+    case GGML_OP_ROPE_BACK: return node->ne[2] >= min_tokens;
+    default: return ggml_nrows(node) >= min_tokens;
+  }
+}
+
+constexpr DeviceTable device_table{
+    .name = [](ggml_backend_device* handle) { return HostDevice::of(handle).name.c_str(); },
+    .description = [](ggml_backend_device* handle) { return HostDevice::of(handle).core.info().description.c_str(); },
+    .memory = get_memory,
+    .type = type_of,
+    .properties = get_properties,
+    .new_backend = [](ggml_backend_device* handle, const char*) { return new_backend(HostDevice::of(handle)); },
+    .buffer_type = [](ggml_backend_device* handle) { return &HostDevice::of(handle).device_memory; },
+    .host_buffer_type = host_buffer_type,
+    .supports = supports,
+    .can_use = [](ggml_backend_device* handle,
+                  ggml_backend_buffer_type* type) { return type == &HostDevice::of(handle).device_memory; },
+    .wants_to_offload = wants_to_offload,
+    .new_event = new_event,
+    .free_event = [](ggml_backend_device*, ggml_backend_event* event) { free_event(event); },
+    .wait_for_event = [](ggml_backend_device*, ggml_backend_event* event) { wait_for_event(event); },
+};
+
+double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
+}  // namespace
+
+HostDevice::HostDevice(ggml_backend_reg& registry, Device& core, size_t index)
+    : ggml_backend_device{device_table, &registry},
+      core(core),
+      name(std::format("SYCL{}", index)),
+      device_memory{device_memory_table, this},
+      pinned_memory{pinned_memory_table, this} {}
+
+bool HostDevice::holds(const ggml_tensor& tensor) const {
+  const ggml_backend_buffer* buffer = owner_of(tensor)->buffer;
+  return buffer && buffer->type == &device_memory;
+}
+
+std::shared_ptr<Engine> HostDevice::engine() {
+  const std::scoped_lock lock(engine_mutex_);
+  auto engine = engine_.lock();
+  if (!engine) engine_ = engine = std::make_shared<Engine>(core, read_codebooks());
+  return engine;
+}
+
+void HostDevice::report(const std::exception& error) const noexcept {
+  try {
+    std::string cause = error.what();
+    if (const auto* shortage = dynamic_cast<const OutOfMemory*>(&error)) {
+      const MemoryUse use = core.memory();
+      cause += std::format(
+          ": {:.1f} MiB were asked for, and {:.1f} of {:.1f} MiB are free. "
+          "Try a smaller context, a smaller quantization, fewer layers on this device or more devices",
+          mebibytes(shortage->bytes), mebibytes(use.free), mebibytes(use.total));
+    }
+    log(Level::error, std::format("{}: {}", name, cause));
+  } catch (const std::exception&) {
+    log(Level::error, error.what());
+  }
+}
+
+}  // namespace sickle::plugin

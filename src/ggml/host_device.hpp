@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "device/device.hpp"
+#include "device/log.hpp"
+#include "ggml/release.hpp"
+#include "graph/engine.hpp"
+
+namespace sickle::plugin {
+
+// A device as the host sees it.
+class HostDevice : public ggml_backend_device {
+ public:
+  HostDevice(ggml_backend_reg& registry, Device& core, size_t index);
+
+  static HostDevice& of(ggml_backend_device* device) { return *static_cast<HostDevice*>(device); }
+
+  [[nodiscard]] bool holds(const ggml_tensor& tensor) const;
+
+  // The device's backends share one, and its memory goes with the last of them.
+  std::shared_ptr<Engine> engine();
+
+  // No exception may reach the host. False if `work` threw, which is logged.
+  template <class Work>
+  bool attempt(const Work& work) const noexcept {
+    try {
+      work();
+      return true;
+    } catch (const std::exception& error) {
+      report(error);
+      return false;
+    }
+  }
+
+  // For the calls that have no status to return: the device's next graph fails in their place.
+  template <class Work>
+  void attempt_or_remember(const Work& work) noexcept {
+    if (!attempt(work)) has_failed_ = true;
+  }
+
+  [[nodiscard]] bool take_failure() { return has_failed_.exchange(false); }
+
+  Device& core;
+  const std::string name;
+  ggml_backend_buffer_type device_memory, pinned_memory;
+
+ private:
+  void report(const std::exception& error) const noexcept;
+
+  std::atomic<bool> has_failed_;
+  std::mutex engine_mutex_;
+  std::weak_ptr<Engine> engine_;
+};
+
+}  // namespace sickle::plugin

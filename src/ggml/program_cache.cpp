@@ -1,0 +1,47 @@
+#include "ggml/program_cache.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ggml/flow.hpp"
+#include "ggml/lower.hpp"
+#include "ggml/tensors.hpp"
+
+namespace sickle::plugin {
+
+ProgramCache::Entry::Entry(ggml_cgraph& graph) : node_count(nodes_of(graph).size()), uid(graph.uid) {
+  const Flow flow(graph);
+  program = Engine::compile(lower_graph(graph, flow));
+  escapes = flow.escapes();
+  tensors.assign(nodes_of(graph).begin(), nodes_of(graph).end());
+  tensors.insert(tensors.end(), flow.outsiders().begin(), flow.outsiders().end());
+  fields.resize(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) std::memcpy(fields[i].data(), tensors[i], sizeof(Fields));
+}
+
+bool ProgramCache::Entry::matches(ggml_cgraph& graph) {
+  if (!std::ranges::equal(nodes_of(graph), std::span(tensors).first(node_count))) return false;
+  // The nodes come first: once they are unchanged, the sources that they point to are known to be alive.
+  for (size_t i = 0; i < tensors.size(); ++i)
+    if (std::memcmp(fields[i].data(), tensors[i], sizeof(Fields)) != 0) return false;
+  // The same nodes may be a slice of another graph now, which reads other values of theirs.
+  if ((graph.uid == 0 || graph.uid != uid) && Flow(graph).escapes() != escapes) return false;
+  uid = graph.uid;
+  return true;
+}
+
+Program& ProgramCache::program_for(ggml_cgraph& graph) {
+  const auto match = std::ranges::find_if(entries_, [&](Entry& entry) { return entry.matches(graph); });
+  if (match != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, match);
+    return *match->program;
+  }
+  tensor_count_ += entries_.emplace_front(graph).tensors.size();
+  while (entries_.size() > max_programs || (tensor_count_ > max_tensors && entries_.size() > 1)) {
+    tensor_count_ -= entries_.back().tensors.size();
+    entries_.pop_back();
+  }
+  return *entries_.front().program;
+}
+
+}  // namespace sickle::plugin

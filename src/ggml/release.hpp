@@ -1,0 +1,154 @@
+// The part of ggml's backend interface that its public headers leave out, and all that differs between releases.
+// SICKLE_GGML_SERIES is 100 * major + minor. A slot that Sickle leaves empty is a plain pointer.
+#pragma once
+
+#include <ggml-backend.h>
+#include <ggml.h>
+
+#include <cstddef>
+#include <cstdint>
+
+static_assert((SICKLE_GGML_SERIES >= 12 && SICKLE_GGML_SERIES <= 21) || SICKLE_GGML_SERIES == 27,
+              "Sickle knows the backend interface of ggml 0.12 to 0.21 and 0.27, and this is " SICKLE_GGML_RELEASE);
+
+namespace sickle::plugin {
+
+constexpr int api_version = SICKLE_GGML_SERIES >= 27 ? 3 : 2;
+
+struct RegistryTable {
+  const char* (*name)(ggml_backend_reg*);
+  size_t (*device_count)(ggml_backend_reg*);
+  ggml_backend_device* (*device)(ggml_backend_reg*, size_t index);
+  void* (*find_function)(ggml_backend_reg*, const char* name);
+};
+
+struct DeviceTable {
+  const char* (*name)(ggml_backend_device*);
+  const char* (*description)(ggml_backend_device*);
+  void (*memory)(ggml_backend_device*, size_t* free, size_t* total);
+  enum ggml_backend_dev_type (*type)(ggml_backend_device*);
+  void (*properties)(ggml_backend_device*, ggml_backend_dev_props*);
+  ggml_backend* (*new_backend)(ggml_backend_device*, const char* options);
+  ggml_backend_buffer_type* (*buffer_type)(ggml_backend_device*);
+  ggml_backend_buffer_type* (*host_buffer_type)(ggml_backend_device*);
+  void* wrap_host_memory;
+  bool (*supports)(ggml_backend_device*, const ggml_tensor*);
+  bool (*can_use)(ggml_backend_device*, ggml_backend_buffer_type*);
+  bool (*wants_to_offload)(ggml_backend_device*, const ggml_tensor*);
+  ggml_backend_event* (*new_event)(ggml_backend_device*);
+  void (*free_event)(ggml_backend_device*, ggml_backend_event*);
+  void (*wait_for_event)(ggml_backend_device*, ggml_backend_event*);
+};
+
+struct BufferTypeTable {
+  const char* (*name)(ggml_backend_buffer_type*);
+  ggml_backend_buffer* (*allocate)(ggml_backend_buffer_type*, size_t bytes);
+#if SICKLE_GGML_SERIES >= 27
+  void* allocate_for_tensors;
+#endif
+  size_t (*alignment)(ggml_backend_buffer_type*);
+  size_t (*max_bytes)(ggml_backend_buffer_type*);
+  void* bytes_for_tensor;
+#if SICKLE_GGML_SERIES >= 27
+  void* bytes_for_tensors;
+#endif
+  bool (*is_host)(ggml_backend_buffer_type*);
+};
+
+// For the empty two-dimensional transfers ggml loops over the rows itself.
+struct BufferTable {
+  void (*free)(ggml_backend_buffer*);
+  void* (*base)(ggml_backend_buffer*);
+  void* prepare_tensor;
+  void (*fill)(ggml_backend_buffer*, ggml_tensor*, uint8_t value, size_t offset, size_t bytes);
+  void (*write)(ggml_backend_buffer*, ggml_tensor*, const void* from, size_t offset, size_t bytes);
+  void (*read)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t bytes);
+  void* write_rows;
+  void (*read_rows)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t row_bytes, size_t rows,
+                    size_t tensor_stride, size_t host_stride);
+  bool (*copy)(ggml_backend_buffer*, const ggml_tensor* from, ggml_tensor* to);
+  void (*clear)(ggml_backend_buffer*, uint8_t value);
+  void* reset;
+};
+
+struct BackendTable {
+  const char* (*name)(ggml_backend*);
+  void (*free)(ggml_backend*);
+  void (*write)(ggml_backend*, ggml_tensor*, const void* from, size_t offset, size_t bytes);
+  void (*read)(ggml_backend*, const ggml_tensor*, void* to, size_t offset, size_t bytes);
+  void* write_rows;
+  void* read_rows;
+  bool (*copy)(ggml_backend* source, ggml_backend* destination, const ggml_tensor* from, ggml_tensor* to);
+  void (*synchronize)(ggml_backend*);
+  void* plans[4];
+  ggml_status (*compute)(ggml_backend*, ggml_cgraph*);
+  void (*record_event)(ggml_backend*, ggml_backend_event*);
+  void (*wait_for_event)(ggml_backend*, ggml_backend_event*);
+#if SICKLE_GGML_SERIES >= 27
+  void (*optimize)(ggml_backend*, ggml_cgraph*, void* services);
+#else
+  void (*optimize)(ggml_backend*, ggml_cgraph*);
+#endif
+};
+
+// Hosts whose ggml has this flag stop mapping their model files without it.
+template <class Caps>
+void allow_mmap(Caps& caps) {
+  if constexpr (requires { caps.mmap_support; }) caps.mmap_support = true;
+}
+
+}  // namespace sickle::plugin
+
+struct ggml_backend_reg {
+  int api_version;
+  sickle::plugin::RegistryTable table;
+  void* context;
+};
+
+struct ggml_backend_device {
+  sickle::plugin::DeviceTable table;
+  ggml_backend_reg* registry;
+  void* context;
+};
+
+struct ggml_backend_buffer_type {
+  sickle::plugin::BufferTypeTable table;
+  ggml_backend_device* device;
+  void* context;
+};
+
+struct ggml_backend_buffer {
+  sickle::plugin::BufferTable table;
+  ggml_backend_buffer_type* type;
+  void* context;
+  size_t bytes;
+  ggml_backend_buffer_usage usage;
+};
+
+struct ggml_backend {
+  ggml_guid_t guid;
+  sickle::plugin::BackendTable table;
+  ggml_backend_device* device;
+  void* context;
+};
+
+struct ggml_backend_event {
+  ggml_backend_device* device;
+  void* context;
+};
+
+struct ggml_cgraph {
+  int counts[3];
+  void* lists[5];
+  size_t visited[3];
+  int order;
+  uint64_t uid;  // the scheduler gives each split that it makes a new one; else zero
+};
+
+extern "C" {
+ggml_backend_buffer* ggml_backend_buffer_init(ggml_backend_buffer_type*, sickle::plugin::BufferTable, void* context,
+                                              size_t bytes);
+bool ggml_can_fuse_subgraph_ext(const ggml_cgraph*, const int* nodes, int count, const ggml_op* ops, const int* results,
+                                int result_count);
+void ggml_log_internal(ggml_log_level, const char* format, ...);
+}
