@@ -16,6 +16,7 @@ add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fp-mo
 include_directories(src)
 
 include(cmake/Sycl.cmake)
+set(CMAKE_BUILD_RPATH "$ORIGIN" "${SICKLE_TOOLCHAIN}/lib")
 include(CTest)
 
 # Each folder builds on those before it.

@@ -30,7 +30,7 @@ function(sickle_add_plugin target root folder)
   target_link_libraries(${target} PRIVATE sickle ${target}_host)
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ggml-sycl LIBRARY_OUTPUT_DIRECTORY "${folder}"
-                                             BUILD_RPATH "$ORIGIN" INSTALL_RPATH "$ORIGIN")
+                                             INSTALL_RPATH "$ORIGIN")
 endfunction()
 
 sickle_add_plugin(ggml-sycl "${GGML_ROOT}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
