@@ -1,0 +1,33 @@
+if(NOT BUILD_TESTING)
+  return()
+endif()
+find_package(GTest REQUIRED)
+
+# Folders with a program of their own.
+file(GLOB programs CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(program ${programs})
+  cmake_path(GET program PARENT_PATH folder)
+  add_subdirectory("${folder}")
+endforeach()
+
+# The tests that reach Sickle as a host does: they load the plugin, and have ggml's CPU backend as their reference.
+find_library(reference ggml-cpu PATHS "${GGML_ROOT}/lib" NO_DEFAULT_PATH NO_CACHE)
+if(NOT reference)
+  message(WARNING "Leaving out sickle_tests, since the ggml in ${GGML_ROOT} has no libggml-cpu to compare with")
+  return()
+endif()
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.cpp plugin/*.cpp)
+add_executable(sickle_tests ${support} ${files})
+target_include_directories(sickle_tests PRIVATE .)
+target_compile_options(sickle_tests PRIVATE -O1)
+target_link_libraries(sickle_tests PRIVATE ggml-sycl_host "${reference}" GTest::gtest ${CMAKE_DL_LIBS})
+set_property(TARGET sickle_tests PROPERTY BUILD_RPATH "$ORIGIN/../lib" "${SICKLE_TOOLCHAIN}/lib")
+add_dependencies(sickle_tests ggml-sycl)
+
+# An entry for each file, not for each case: the CPU device compiles its kernels anew in every process.
+foreach(file ${files})
+  cmake_path(REMOVE_EXTENSION file OUTPUT_VARIABLE name)
+  add_test(NAME ${name} COMMAND sickle_tests --gtest_brief=1 ${file})
+endforeach()
