@@ -15,6 +15,7 @@
 
 // Register arrays stay in registers only if every function that touches them is inlined.
 #define SICKLE_INLINE inline __attribute__((always_inline))
+#define SICKLE_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace sickle {
 

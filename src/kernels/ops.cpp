@@ -6,7 +6,12 @@
 namespace sickle {
 namespace {
 
-constexpr std::array<OpRows (*)(), 0> families{};
+constexpr std::array families{
+    elementwise_ops,
+    norm_ops,
+    sort_ops,
+    sum_ops,
+};
 
 const OpRow* row_of(Op op) {
   static const auto rows = [] {

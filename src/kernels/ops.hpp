@@ -11,5 +11,9 @@ bool plan_node(Plan& plan, const Node& node);
 
 // Each family of ops lists its rows.
 using OpRows = std::span<const OpRow>;
+OpRows elementwise_ops();
+OpRows norm_ops();
+OpRows sort_ops();
+OpRows sum_ops();
 
 }  // namespace sickle

@@ -1,0 +1,135 @@
+// Ops that rescale each row by a statistic of it.
+#include "kernels/norm.hpp"
+
+#include "kernels/alibi.hpp"
+#include "kernels/ops.hpp"
+#include "kernels/softmax.hpp"
+
+namespace sickle {
+namespace {
+
+struct Normalization {
+  Op kind;  // rms_norm, norm or l2_norm
+  float epsilon;
+
+  [[nodiscard]] float scale(float sum_of_squares, float inverse_width) const {
+    if (kind == Op::l2_norm) return 1 / sycl::fmax(sycl::sqrt(sum_of_squares), epsilon);
+    return sycl::rsqrt(sum_of_squares * inverse_width + epsilon);
+  }
+};
+
+template <int n>
+struct AffineRuns {
+  Run<n> x, weight, bias;
+};
+
+bool normalize_rows(Plan& plan, Normalization how, const Tensor& input, const Tensor& output,
+                    const Tensor* weight = nullptr, const Tensor* bias = nullptr) {
+  if (!are_float(input, output)) return false;
+  const FloatView from(input);
+  const FloatView to(output);
+  const FloatView weights(weight, output.shape);
+  const FloatView biases(bias, output.shape);
+  const int64_t width = output.shape[0];
+  const float inverse_width = 1 / static_cast<float>(width);
+  const auto normalize = [=](auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+    // The weights are read with the row, so that nothing waits for memory after the reduction.
+    const HeldRow row(n, team, width,
+                      [x = from.from(at), w = weights.from(at), b = biases.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
+                        constexpr int length = decltype(n)::value;
+                        return AffineRuns<length>{x.read<length>(i), w.read_or<length>(i, 1), b.read_or<length>(i, 0)};
+                      });
+    float mean = 0;
+    if (how.kind == Op::norm) mean = row.sum(team, [](const auto& runs, int j) { return runs.x[j]; }) * inverse_width;
+    const float squares =
+        row.sum(team, [&](const auto& runs, int j) { return (runs.x[j] - mean) * (runs.x[j] - mean); });
+    const float scale = how.scale(squares, inverse_width);
+    row.write(to.from(at),
+              [&](const auto& runs, int j) { return (runs.x[j] - mean) * scale * runs.weight[j] + runs.bias[j]; });
+  };
+  for_each_row(plan, name_of(how.kind), output.shape, have_long_runs(from, to, weights, biases), normalize);
+  return true;
+}
+
+bool plan_plain_norm(Plan& plan, const Node& node) {
+  return normalize_rows(plan, {node.op, node.parameters<float>()}, node.input(0), node.output);
+}
+
+struct GroupNorm {
+  int32_t groups;
+  float epsilon;
+};
+
+// Each group of channels is one long row to NORM. The last group may be smaller than the others.
+bool plan_group_norm(Plan& plan, const Node& node) {
+  const auto [groups, epsilon] = node.parameters<GroupNorm>();
+  if (groups <= 0 || !node.input(0).is_dense() || !node.output.is_dense()) return false;
+  const Extents& shape = node.output.shape;
+  const auto normalize_groups = [&](int64_t first_channel, int64_t channels, int64_t count) {
+    const auto as_rows = [&](const Tensor& tensor) {
+      const Tensor planes = reshaped(tensor, {shape[0] * shape[1], shape[2], shape[3], 1});
+      Tensor rows = reshaped(planes, {planes.shape[0] * channels, count, shape[3], 1});
+      rows.data = planes.row(first_channel);
+      rows.strides[2] = planes.strides[2];
+      return rows;
+    };
+    return channels == 0 || normalize_rows(plan, {Op::norm, epsilon}, as_rows(node.input(0)), as_rows(node.output));
+  };
+  const int64_t size = ceil_div(shape[2], groups);
+  return normalize_groups(0, size, shape[2] / size) && normalize_groups(shape[2] / size * size, shape[2] % size, 1);
+}
+
+struct SoftmaxParameters {
+  float scale, max_bias;
+};
+
+bool plan_soft_max(Plan& plan, const Node& node) {
+  const Tensor& output = node.output;
+  const std::optional<Tensor>& mask = node.inputs[1];
+  const std::optional<Tensor>& sink = node.inputs[2];
+  if (!are_float(output, node.input(0), mask.value_or(output), sink.value_or(output))) return false;
+  const FloatView from(node.input(0));
+  const FloatView to(output);
+  const FloatView masks = mask ? FloatView(*mask, output.shape) : FloatView();
+  const FloatView sinks = sink ? FloatView(*sink) : FloatView();
+  const float scale = node.parameters<SoftmaxParameters>().scale;
+  const Alibi alibi(node.parameters<SoftmaxParameters>().max_bias, output.shape[2]);
+  const int64_t width = output.shape[0];
+  const auto soft_max = [=](auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+    const auto biased = [scale, slope = alibi.slope(at.i2)](float x, float bias) { return x * scale + slope * bias; };
+    const HeldRow row(n, team, width, [=, x = from.from(at), bias = masks.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
+      constexpr int length = decltype(n)::value;
+      return zip<length>(biased, x.read<length>(i), bias.read_or<length>(i, 0));
+    });
+    const Softmax softmax(
+        team, row, [](const auto& logits, int j) { return logits[j]; },
+        sinks.from({}).read_or<1>(at.i2, Softmax::excluded)[0]);
+    row.write(to.from(at), [&](const auto& logits, int j) { return softmax.probability(logits[j]); });
+  };
+  for_each_row(plan, "soft_max", output.shape, have_long_runs(from, to, masks), soft_max);
+  return true;
+}
+
+constexpr OpRow rows[] = {
+    {Op::rms_norm, 1, sizeof(float), plan_plain_norm},
+    {Op::norm, 1, sizeof(float), plan_plain_norm},
+    {Op::l2_norm, 1, sizeof(float), plan_plain_norm},
+    {Op::group_norm, 1, sizeof(GroupNorm), plan_group_norm},
+    {Op::soft_max, 3, sizeof(SoftmaxParameters), plan_soft_max},
+};
+
+}  // namespace
+
+bool plan_norm(Plan& plan, const Node& norm, const Tensor* weight, const Tensor* bias, const Tensor& output) {
+  const auto fits = [&](const Tensor* input) {
+    return !input || (is_float(input->type) && (input->shape[0] == output.shape[0] || input->shape[0] == 1) &&
+                      can_overwrite(output, *input));
+  };
+  const bool is_norm = norm.op == Op::rms_norm || norm.op == Op::norm || norm.op == Op::l2_norm;
+  return is_norm && norm.output.shape == output.shape && fits(&norm.input(0)) && fits(weight) && fits(bias) &&
+         normalize_rows(plan, {norm.op, norm.parameters<float>()}, norm.input(0), output, weight, bias);
+}
+
+OpRows norm_ops() { return rows; }
+
+}  // namespace sickle

@@ -1,0 +1,216 @@
+// ARGSORT, TOP_K and ARGMAX: the first columns of each row in some order. Equal values keep the order of their columns,
+// except that ARGMAX gives the last, as ggml's CPU backend does.
+#include <bit>
+#include <limits>
+
+#include "kernels/ops.hpp"
+#include "kernels/teams.hpp"
+
+namespace sickle {
+namespace {
+
+// A value's place in the order above its column. No two keys of a row are equal, and NaNs have a place too.
+using Key = uint64_t;
+constexpr Key past_all_keys = std::numeric_limits<Key>::max();
+
+struct Order {
+  bool descending;
+  bool last_column_first = false;
+
+  [[nodiscard]] Key key(float value, int64_t column) const {
+    const auto bits = sycl::bit_cast<uint32_t>(value == 0 ? 0.f : value);
+    const uint32_t ascending = bits >> 31 ? ~bits : bits | 1U << 31;
+    return Key{descending ? ~ascending : ascending} << 32 | (static_cast<uint32_t>(column) ^ column_flip());
+  }
+
+  [[nodiscard]] int32_t column(Key key) const {
+    return static_cast<int32_t>(static_cast<uint32_t>(key) ^ column_flip());
+  }
+  [[nodiscard]] uint32_t column_flip() const { return last_column_first ? std::numeric_limits<int32_t>::max() : 0; }
+};
+
+struct Ranking {
+  std::string_view name;
+  Order order;
+  Tensor values;
+  Tensor columns;  // as many as are wanted of each row
+};
+
+struct Min {
+  uint32_t operator()(uint32_t a, uint32_t b) const { return sycl::min(a, b); }
+};
+
+// One pass over the row for each column wanted.
+void select_columns(Plan& plan, const Ranking& ranking) {
+  const FloatView from(ranking.values);
+  const auto select = [from, order = ranking.order, columns = ranking.columns, width = ranking.values.shape[0]](
+                          auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+    constexpr int length = n;
+    const HeldRow row(n, team, width,
+                      [x = from.from(at)](int64_t i) SICKLE_INLINE_LAMBDA { return x.read<length>(i); });
+    Key first_left = 0;
+    for (int place = 0; place < columns.shape[0]; ++place) {
+      Key best = past_all_keys;
+      row.visit([&](const Run<length>& run, int64_t i) {
+#pragma unroll
+        for (int j = 0; j < length; ++j)
+          if (const Key key = order.key(run[j], i + j); key >= first_left) best = sycl::min(best, key);
+      });
+      const uint32_t high = team.reduce(static_cast<uint32_t>(best >> 32), Min{});
+      best = Key{high} << 32 | team.reduce(best >> 32 == high ? static_cast<uint32_t>(best) : ~0U, Min{});
+      if (team.leads()) columns.at<int32_t>(place, at.i1, at.i2, at.i3) = order.column(best);
+      first_left = best + 1;
+    }
+  };
+  for_each_row(plan, ranking.name, ranking.values.shape, from.has_long_runs(), select);
+}
+
+// A bitonic network over a power of two of keys in local memory.
+SICKLE_INLINE void sort_keys(const Item& item, Key* keys, int count) {
+  for (int span = 2; span <= count; span *= 2) {
+    for (int distance = span / 2; distance > 0; distance /= 2) {
+      item.barrier();
+      for (int pair = item.id(); pair < count / 2; pair += item.group_size()) {
+        const int low = 2 * pair - (pair & (distance - 1));
+        const Key a = keys[low];
+        const Key b = keys[low + distance];
+        if ((a > b) == ((low & span) == 0)) {
+          keys[low] = b;
+          keys[low + distance] = a;
+        }
+      }
+    }
+  }
+  item.barrier();
+}
+
+// For each of some rows, sorted lists of equal length, padded with past_all_keys. The last stage has one list for each
+// row, and writes the op's output instead.
+struct Lists {
+  Key* keys;
+  int64_t count, length;  // for each row; of each list
+  int64_t first_row;
+  Order order;
+  Tensor columns;
+  Indexer rows;
+
+  [[nodiscard]] Key* list(int64_t row, int64_t index) const { return keys + (row * count + index) * length; }
+
+  void put(int64_t row, int64_t index, int64_t place, Key key) const {
+    if (place >= length) return;
+    Coordinates at = rows.row(first_row + row);
+    at.i0 = place;
+    if (count == 1)
+      store(address(columns, at), order.column(key));
+    else
+      list(row, index)[place] = key;
+  }
+};
+
+void sort_tiles(Plan& plan, const Ranking& ranking, int64_t rows, int tile, const Lists& to) {
+  constexpr Bounds bounds{512};
+  const DeviceCaps& caps = plan.caps();
+  const int group_size =
+      std::clamp(tile / 2, caps.sub_group_size, std::min(bounds.max_group_size, caps.max_group_size));
+  launch<bounds>(plan, ranking.name, {rows * to.count, group_size, tile * sizeof(Key)},
+                 [=, from = FloatView(ranking.values), width = ranking.values.shape[0],
+                  tiles = Divisor(to.count)](const Item& item) {
+                   const auto [row, index] = tiles.divide(item.group());
+                   const FloatRow values = from.from(to.rows.row(to.first_row + row));
+                   Key* keys = item.local<Key>();
+                   for (int i = item.id(); i < tile; i += item.group_size()) {
+                     const int64_t column = index * tile + i;
+                     keys[i] = column < width ? to.order.key(values[column], column) : past_all_keys;
+                   }
+                   sort_keys(item, keys, tile);
+                   for (int i = item.id(); i < tile; i += item.group_size()) to.put(row, index, i, keys[i]);
+                 });
+}
+
+// Merges neighbouring lists: a key's new place is its old one plus the keys before it in the other list.
+void merge_lists(Plan& plan, std::string_view name, int64_t rows, const Lists& from, const Lists& to) {
+  const Indexer indexer({from.length, 2, to.count, rows});
+  for_each(plan, name, from.length * 2 * to.count * rows, [=](int64_t i) {
+    const Coordinates at = indexer.element(i);
+    const auto key_at = [&](int64_t side, int64_t place) {
+      return 2 * at.i2 + side < from.count ? from.list(at.i3, 2 * at.i2 + side)[place] : past_all_keys;
+    };
+    const Key key = key_at(at.i1, at.i0);
+    int64_t before = 0;
+    for (int64_t end = from.length; before < end;) {
+      const int64_t middle = (before + end) / 2;
+      const Key other = key_at(1 - at.i1, middle);
+      if (other < key || (other == key && at.i1 == 1))  // padding ties, and the first list's goes first
+        before = middle + 1;
+      else
+        end = middle;
+    }
+    to.put(at.i3, at.i2, at.i0 + before, key);
+  });
+}
+
+// Sorts tiles in local memory and merges them, dropping at each stage what can no longer be among the wanted.
+void sort_columns(Plan& plan, const Ranking& ranking) {
+  constexpr uint64_t max_tile = 2048;
+  const int64_t width = ranking.values.shape[0];
+  const int64_t wanted = ranking.columns.shape[0];
+  const int tile = static_cast<int>(std::min(std::bit_ceil<uint64_t>(width), max_tile));
+  std::vector<Lists> stages;
+  int64_t keys_per_row = 1;
+  for (int64_t covered = tile; stages.empty() || stages.back().count > 1; covered *= 2) {
+    const Lists& stage = stages.emplace_back(nullptr, ceil_div(width, covered), std::min(covered, wanted), 0,
+                                             ranking.order, ranking.columns, Indexer(ranking.values.shape));
+    if (stage.count > 1) keys_per_row = std::max(keys_per_row, stage.count * stage.length);
+  }
+  const int64_t rows = ranking.values.rows();
+  const int64_t batch = std::clamp<int64_t>(Plan::scratch_budget / (2 * keys_per_row * sizeof(Key)), 1, rows);
+  for (size_t s = 0; s + 1 < stages.size(); ++s)
+    stages[s].keys = s < 2 ? plan.scratch<Key>(batch * keys_per_row) : stages[s - 2].keys;
+  for (int64_t first = 0; first < rows; first += batch) {
+    const int64_t count = std::min(batch, rows - first);
+    for (Lists& stage : stages) stage.first_row = first;
+    sort_tiles(plan, ranking, count, tile, stages[0]);
+    for (size_t s = 1; s < stages.size(); ++s) merge_lists(plan, ranking.name, count, stages[s - 1], stages[s]);
+  }
+}
+
+bool plan_ranking(Plan& plan, const Ranking& ranking) {
+  constexpr int64_t max_passes = 16;
+  constexpr int64_t held_width = Team::max_size * Team::held_runs * long_run;
+  const int64_t width = ranking.values.shape[0];
+  const int64_t wanted = ranking.columns.shape[0];
+  if (!is_float(ranking.values.type) || ranking.columns.type != Type::i32) return false;
+  if (wanted > width || width > std::numeric_limits<int32_t>::max()) return false;
+  if (wanted == 1 || (wanted <= max_passes && width <= held_width))
+    select_columns(plan, ranking);
+  else
+    sort_columns(plan, ranking);
+  return true;
+}
+
+bool plan_argsort(Plan& plan, const Node& node) {
+  const auto direction = node.parameters<uint32_t>();
+  return direction <= 1 && plan_ranking(plan, {"argsort", {.descending = direction == 1}, node.input(0), node.output});
+}
+
+bool plan_top_k(Plan& plan, const Node& node) {
+  return plan_ranking(plan, {"top_k", {.descending = true}, node.input(0), node.output});
+}
+
+bool plan_argmax(Plan& plan, const Node& node) {
+  const Tensor columns = reshaped(node.output, {1, node.output.elements(), 1, 1});
+  return node.output.is_dense() &&
+         plan_ranking(plan, {"argmax", {.descending = true, .last_column_first = true}, node.input(0), columns});
+}
+
+constexpr OpRow rows[] = {
+    {Op::argsort, 1, sizeof(uint32_t), plan_argsort},
+    {Op::top_k, 1, 0, plan_top_k},
+    {Op::argmax, 1, 0, plan_argmax},
+};
+
+}  // namespace
+
+OpRows sort_ops() { return rows; }
+
+}  // namespace sickle
