@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kernels/fast_math.hpp"
 #include "kernels/teams.hpp"
 
 namespace sickle {
