@@ -1,4 +1,5 @@
 // A command buffer is a list of commands that becomes a CUDA graph.
+#include <mutex>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -51,6 +52,7 @@ struct ur_exp_command_buffer_handle_t_ : sickle::cuda_adapter::CountedHandle {
   const ur_exp_command_buffer_desc_t description;
   std::vector<sickle::cuda_adapter::Command> commands;  // kept, for the graph needs their kernels' modules
   sickle::cuda_adapter::ExecutableGraph graph;          // the driver lets a launch in flight outlive it
+  std::mutex mutex;                                     // for making the graph
 };
 
 namespace sickle::cuda_adapter {
@@ -86,7 +88,7 @@ void append_kernel(CommandBuffer* buffer, Kernel* kernel, uint32_t dimensions, c
   const Grid grid(dimensions, offset, global, local);
   const bool follows_kernel = !buffer->commands.empty() && std::holds_alternative<Launch>(buffer->commands.back());
   const Overlap overlap = follows_kernel && kernel->waits_for_predecessor ? Overlap::allowed : Overlap::forbidden;
-  append(*buffer, Launch{share(kernel), grid, kernel->arguments, overlap}, grid.empty(), sync_point);
+  append(*buffer, Launch{share(kernel), grid, kernel->arguments(), overlap}, grid.empty(), sync_point);
 }
 
 void append_copy(CommandBuffer* buffer, void* to, const void* from, size_t bytes, uint32_t, const SyncPoint*, uint32_t,
@@ -117,15 +119,25 @@ Graph capture(Device& device, std::vector<Command>& commands) {
   return {graph, {&device}};
 }
 
-void finalize(CommandBuffer* buffer) {
-  const CurrentDevice current(buffer->device);
-  const Graph graph = capture(buffer->device, buffer->commands);
+// Does nothing once it has succeeded.
+void instantiate(CommandBuffer& buffer) {
+  const std::scoped_lock lock(buffer.mutex);
+  if (buffer.graph) return;
+  const CurrentDevice current(buffer.device);
+  const Graph graph = capture(buffer.device, buffer.commands);
   CUgraphExec executable = nullptr;
   driver().cuGraphInstantiate(&executable, graph.get(), 0);
-  buffer->graph = {executable, {&buffer->device}};
+  buffer.graph = {executable, {&buffer.device}};
+}
+
+// The run-time would drop the driver's message here, so a failure is left for the first launch to repeat and report.
+void finalize(CommandBuffer* buffer) try {
+  instantiate(*buffer);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch)
 }
 
 void enqueue(Queue* queue, CommandBuffer* buffer, uint32_t wait_count, Event* const* awaited, Event** done) {
+  instantiate(*buffer);
   queue->enqueue({awaited, wait_count}, done,
                  [&](CUstream stream) { driver().cuGraphLaunch(buffer->graph.get(), stream); });
 }

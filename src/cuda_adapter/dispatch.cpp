@@ -22,9 +22,12 @@ ur_result_t remember(const char* message, CUresult cause) {
   return UR_RESULT_ERROR_ADAPTER_SPECIFIC;
 }
 
-void get_last_error(ur_adapter_handle_t, const char** message, int32_t* cause) {
+// The run-time takes this function's result for that of the failed call. Given success, it would drop failed copies
+// and fills in silence.
+ur_result_t get_last_error(ur_adapter_handle_t, const char** message, int32_t* cause) {
   *message = last_error.message;
   *cause = last_error.cause;
+  return UR_RESULT_ERROR_ADAPTER_SPECIFIC;
 }
 
 // Stands in for every other signature: on x86-64 a function may ignore its arguments.
@@ -33,7 +36,7 @@ ur_result_t unsupported() { return UR_RESULT_ERROR_UNSUPPORTED_FEATURE; }
 DispatchTable make_dispatch_table() {
   DispatchTable table;
   table.fill(reinterpret_cast<void*>(&unsupported));
-  SICKLE_IMPLEMENT(table, urAdapterGetLastError, get_last_error);
+  table[slot(Entry::urAdapterGetLastError)] = reinterpret_cast<void*>(&get_last_error);
   add_platform_entries(table);
   add_device_entries(table);
   add_context_entries(table);

@@ -77,15 +77,15 @@ void describe_group(Kernel* kernel, Device*, ur_kernel_group_info_t key, size_t 
 
 void set_value(Kernel* kernel, uint32_t index, size_t bytes, const ur_kernel_arg_value_properties_t*,
                const void* value) {
-  kernel->arguments.set_value(index, value, bytes);
+  kernel->arguments().set_value(index, value, bytes);
 }
 
 void set_pointer(Kernel* kernel, uint32_t index, const ur_kernel_arg_pointer_properties_t*, const void* pointer) {
-  kernel->arguments.set_value(index, &pointer, sizeof pointer);
+  kernel->arguments().set_value(index, &pointer, sizeof pointer);
 }
 
 void set_local(Kernel* kernel, uint32_t index, size_t bytes, const ur_kernel_arg_local_properties_t*) {
-  kernel->arguments.set_local(index, bytes);
+  kernel->arguments().set_local(index, bytes);
 }
 
 }  // namespace

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <mutex>
+#include <thread>
 #include <vector>
 
 #include "cuda_adapter/device.hpp"
@@ -54,12 +57,20 @@ struct ur_program_handle_t_ : sickle::cuda_adapter::CountedHandle {
   const sickle::cuda_adapter::Owned<CUmodule, &sickle::cuda_adapter::Driver::cuModuleUnload> module;
 };
 
-// The run-time holds a lock on a kernel from its first argument to its launch.
 struct ur_kernel_handle_t_ : sickle::cuda_adapter::CountedHandle {
+  // The calling thread's own: the run-time does not lock a kernel while it sets its arguments for a command buffer.
+  sickle::cuda_adapter::Arguments& arguments() {
+    const std::scoped_lock lock(mutex_);
+    return arguments_[std::this_thread::get_id()];
+  }
+
   sickle::cuda_adapter::Reference<ur_program_handle_t_> program;
   CUfunction function = nullptr;
   bool waits_for_predecessor = false;  // in its own code, so that its launch need not
-  sickle::cuda_adapter::Arguments arguments;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::thread::id, sickle::cuda_adapter::Arguments> arguments_;
 };
 
 namespace sickle::cuda_adapter {
