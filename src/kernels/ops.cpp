@@ -11,6 +11,8 @@ constexpr std::array families{
     norm_ops,
     sort_ops,
     sum_ops,
+    copy_ops,
+    outer_product_ops,
 };
 
 const OpRow* row_of(Op op) {

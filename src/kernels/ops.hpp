@@ -15,5 +15,7 @@ OpRows elementwise_ops();
 OpRows norm_ops();
 OpRows sort_ops();
 OpRows sum_ops();
+OpRows copy_ops();
+OpRows outer_product_ops();
 
 }  // namespace sickle
