@@ -5,6 +5,12 @@
 
 namespace sickle {
 
+// Bit pairs come as 32 bytes for every 128 weights, lowest pairs first. A slice's are at bit `slice & 6` of these.
+template <class Bytes>
+SICKLE_INLINE Words<4> bit_pair_bytes(Bytes block, int offset, int slice) {
+  return block.template words<4>(offset + 32 * (slice >> 3) + 16 * (slice & 1));
+}
+
 // Puts the bits that `mask` selects from `shift` up in each byte of `high` above the `low_bits` bits of `low`.
 // One rotation moves them either way, so a shift that is only known at run time costs no more.
 SICKLE_INLINE Words<4> with_high_bits(Words<4> low, int low_bits, const Words<4>& high, int shift, uint32_t mask) {
@@ -43,9 +49,7 @@ SICKLE_INLINE Words<4> look_up_nibbles(const Words<4>& bytes, int shift, const W
   const auto two_words = [&](int i) {
     return look_up_nibbles((bytes[i] >> shift & 0x0f0f0f0f) | (bytes[i + 1] << (4 - shift) & 0xf0f0f0f0), table);
   };
-  const Words<2> first = two_words(0);
-  const Words<2> second = two_words(2);
-  return {first[0], first[1], second[0], second[1]};
+  return joined(two_words(0), two_words(2));
 }
 
 }  // namespace sickle

@@ -27,6 +27,10 @@ struct Slice {
   float offset = 0;
 };
 
+SICKLE_INLINE Words<4> joined(const Words<2>& first, const Words<2>& second) {
+  return {first[0], first[1], second[0], second[1]};
+}
+
 // Reads a block in global or local memory, given what its address is a multiple of. Offsets must be
 // multiples of the size read, or of that alignment if it is smaller. Up to four more bytes may be touched.
 template <int alignment>
@@ -46,6 +50,7 @@ class BlockBytes {
   template <int n>
   [[nodiscard]] SICKLE_INLINE Words<n> words(int offset) const {
     if constexpr (alignment >= alignof(Words<n>)) return load<Words<n>>(block_ + offset);
+    if constexpr (alignment == 8 && n == 4) return joined(words<2>(offset), words<2>(offset + 8));
     const std::byte* from = block_ + offset;
     const uint32_t skew = alignment >= 4 ? 0 : static_cast<uint32_t>(reinterpret_cast<uintptr_t>(from)) & 3;
     const auto* aligned = reinterpret_cast<const uint32_t*>(from - skew);

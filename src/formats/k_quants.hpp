@@ -5,12 +5,6 @@
 
 namespace sickle {
 
-// Bit pairs come as 32 bytes for every 128 weights, lowest pairs first. A slice's are at bit `slice & 6` of these.
-template <class Bytes>
-SICKLE_INLINE Words<4> bit_pair_bytes(Bytes block, int offset, int slice) {
-  return block.template words<4>(offset + 32 * (slice >> 3) + 16 * (slice & 1));
-}
-
 // A byte for each slice, with its scale below its minimum; the bit pairs; half factors for scales and for minimums.
 struct Q2_K : BlockFormat<Type::q2_k, 256, 84, Coding::shifted, 2, 16> {
   SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& /*codebooks*/) {
@@ -71,6 +65,18 @@ struct Q6_K : BlockFormat<Type::q6_k, 256, 210, Coding::centred, 32, 16> {
     const int scale = static_cast<int8_t>(block.byte(192 + slice));
     return {with_high_bits(low, 4, bit_pair_bytes(block, 128, slice), slice & 6, 3),
             block.half(208) * static_cast<float>(scale)};
+  }
+};
+
+// A half factor; the scales of the runs of 32, which lie around 32, as two bytes of top bit pairs and four of nibbles;
+// 16 bytes for each run, as in IQ4_NL.
+struct IQ4_XS : BlockFormat<Type::iq4_xs, 256, 136, Coding::signed_byte, 0, 32> {
+  SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& codebooks) {
+    const int run = slice >> 1;
+    const Words<2> header = block.words<2>(0);
+    const uint32_t scale = (header[1] >> (4 * run) & 15) | (header[0] >> (12 + 2 * run) & 0x30);
+    return {look_up_nibbles(block.words<4>(8 + 16 * run), 4 * (slice & 1), load<Words<4>>(&codebooks.iq4_nl)),
+            half_to_float(header[0]) * static_cast<float>(static_cast<int>(scale) - 32)};
   }
 };
 
