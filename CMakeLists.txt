@@ -18,10 +18,12 @@ include_directories(src)
 include(cmake/Sycl.cmake)
 set(CMAKE_BUILD_RPATH "$ORIGIN" "${SICKLE_TOOLCHAIN}/lib")
 include(CTest)
+include(cmake/PythonTests.cmake)
 
 # Each folder builds on those before it.
-foreach(folder src/cuda_adapter src src/ggml tests)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+add_subdirectory(src/cuda_adapter)
+add_subdirectory(src)
+add_subdirectory(src/ggml)
+add_subdirectory(tests)
+
+include(cmake/Bundle.cmake)

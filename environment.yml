@@ -15,6 +15,7 @@ dependencies:
   - cmake=4.4
   - ninja=1.13
   - ccache=4.14
+  - xz=5
   - gtest=1.18
   - nlohmann_json=3.12
   - python=3.12
@@ -26,3 +27,7 @@ dependencies:
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11
+  # A bundle carries these, and cmake/Bundle.cmake names their libraries.
+  - icu=78
+  - libxml2-16=2.15
+  - libhwloc=2.12

@@ -100,7 +100,6 @@ def run_generate(options: argparse.Namespace) -> bool:
 
 
 def parser() -> argparse.ArgumentParser:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sickle")
     shaping, writing, comparing = (argparse.ArgumentParser(add_help=False) for _ in range(3))
     add = shaping.add_argument
     add("--shape", type=dimensions, default={}, metavar="KEY=N,...", help=f"override {', '.join(DIMENSIONS)}")
@@ -110,7 +109,7 @@ def parser() -> argparse.ArgumentParser:
     add("--sickle", required=True, help="Sickle's plugin")
     add("--peer", default="cpu", help="another plugin, a device built into the hosts, or cpu")
     add("--rows", default="", metavar="REGEX", help="only the rows whose names match")
-    add("--models", type=Path, default=cache / "bench", help="folder that keeps the generated models")
+    add("--models", type=Path, default=Path("build/bench/models"), help="folder that keeps the generated models")
     add("--timeout", type=positive, default=600, help="seconds that one host process may take")
 
     top = argparse.ArgumentParser(prog="python -m bench", description=__doc__)

@@ -1,7 +1,8 @@
-"""Write a small real chat model as GGUF files, from its publisher's weights on Hugging Face."""
+"""Convert a small real chat model from its publisher's weights on Hugging Face to GGUF, and print the file's path."""
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import httpx
 import huggingface_hub
 import numpy as np
 import numpy.typing as npt
@@ -16,7 +18,6 @@ import safetensors
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SOURCES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-QUANTIZATIONS = ["q8_0", "q4_k_m"]
 
 
 def add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -74,31 +75,30 @@ def convert(source: Path, model: Path) -> None:
     writer.close()
 
 
-def write_models(folder: Path) -> None:
-    """Each file appears whole or not at all."""
-    models = {kind: folder / f"smol-{kind}.gguf" for kind in ["f16", *QUANTIZATIONS]}
-    if all(model.exists() for model in models.values()):
-        return
-    print(f"Getting {REPOSITORY} (270 MB) and converting it into {folder}", file=sys.stderr)
+def provide(kind: str) -> Path:
+    """The model's file in the user's cache folder. It appears there whole or not at all."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sickle", "models")
+    model = folder / f"smol-{kind}.gguf"
+    if model.exists():
+        return model
+    print(f"== Getting {REPOSITORY} (270 MB) and writing {model}", file=sys.stderr)
     source = Path(huggingface_hub.snapshot_download(REPOSITORY, allow_patterns=SOURCES))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        drafts = {kind: Path(scratch, model.name) for kind, model in models.items()}
-        convert(source, drafts["f16"])
-        for kind in QUANTIZATIONS:
-            subprocess.run(["llama-quantize", drafts["f16"], drafts[kind], kind], check=True, capture_output=True)
-        for kind, model in models.items():
-            drafts[kind].replace(model)
+        converted, quantized = Path(scratch, "converted.gguf"), Path(scratch, "quantized.gguf")
+        convert(source, converted)
+        subprocess.run(["llama-quantize", converted, quantized, kind], check=True, capture_output=True)
+        return quantized.replace(model)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="receives smol-f16.gguf, smol-q8_0.gguf and smol-q4_k_m.gguf")
+    parser.add_argument("kind", type=str.lower, help="a type that llama-quantize knows, such as f16, q8_0 or q4_k_m")
     try:
-        write_models(parser.parse_args().folder)
+        print(provide(parser.parse_args().kind))
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error}\n{error.stderr.decode(errors='replace')}")
-    except OSError as error:
+    except (OSError, httpx.HTTPError) as error:
         sys.exit(f"Could not get {REPOSITORY}: {error}\nTry again, or name a GGUF of your own with MODEL=FILE.")
 
 

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Writes OUT/sickle.tar.xz for the ggml in GGML_ROOT.
+# shellcheck source=tools/build.sh
+source "$(dirname "$0")/build.sh"
+
+make_bundle() {
+  configure_and_build bundle
+  publish "$build/sickle.tar.xz" "$(absolute "${OUT:-$checkout/build}")"
+}
+
+choose_portable_targets
+choose_host
+locked "$build" make_bundle

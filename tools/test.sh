@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Builds and runs the tests whose names match TESTS.
+# shellcheck source=tools/build.sh
+source "$(dirname "$0")/build.sh"
+
+choose_present_targets
+build_targets all
+choose_device
+say "Testing on $device"
+ctest --test-dir "$build" --output-on-failure --no-tests=error --tests-regex "${TESTS:-.}"
