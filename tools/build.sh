@@ -80,6 +80,8 @@ choose_device() {
   if [[ -z $devices && -z ${ONEAPI_DEVICE_SELECTOR:-} && $targets == *spir64* ]]; then
     say "Sickle finds no GPU, so it uses the SYCL CPU device. That shows it working, but not its speed."
     export ONEAPI_DEVICE_SELECTOR=opencl:cpu
+    # It has no cache of its own, and would compile every kernel again in every process.
+    export SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=$cache/kernels
     devices=$(list_devices) || true
   fi
   if [[ -z $devices ]]; then

@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+INSTALLERS = ["micromamba", "mamba", "conda"]
 
 # Called as: INSTALLER env create --prefix FOLDER --file FILE
 INSTALLER = """
@@ -122,6 +123,15 @@ class FrontDoor(unittest.TestCase):
         for process in [self.start() for _ in range(3)]:
             output, _ = process.communicate()
             self.assertEqual(process.returncode, 0, output)
+        self.assertEqual(self.installations(), 1)
+
+    @unittest.skipIf(any(shutil.which(name, path=os.defpath) for name in INSTALLERS), "the system has an installer")
+    def test_without_an_installer_it_gets_micromamba(self) -> None:
+        download = (self.programs / "micromamba").rename(self.root / "download")
+        self.stand_in("curl", "exit 22")
+        self.assertIn("could not download micromamba", self.make_run(succeeds=False))
+        self.stand_in("curl", f'while [ "$1" != --output ]; do shift; done; install -D -m 644 "{download}" "$2"')
+        self.make_run()
         self.assertEqual(self.installations(), 1)
 
     def test_the_home_folder_gains_only_the_cache(self) -> None:
