@@ -174,7 +174,7 @@ void Device::replay(const Recording& recording) {
 }
 
 std::shared_ptr<Recording> Device::record(const std::function<void(Queue&)>& launches) {
-  if (!state_->device.has(sycl::aspect::ext_oneapi_limited_graph)) return nullptr;
+  if (!state_->replays) return nullptr;
   Session& session = state_->session();
   const std::scoped_lock lock(state_->recorder_mutex);
   oneapi::command_graph graph(session.context, state_->device);

@@ -56,7 +56,7 @@ class SICKLE_API Device {
   void submit(const std::function<void(Queue&)>& launches);
   void replay(const Recording& recording);
 
-  // Runs nothing. Gives null where the device cannot replay.
+  // Runs nothing. Gives null where the device does not replay.
   std::shared_ptr<Recording> record(const std::function<void(Queue&)>& launches);
 
   std::shared_ptr<Event> mark();

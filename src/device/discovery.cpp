@@ -72,6 +72,12 @@ std::string_view obstacle(const sycl::device& device) {
   return "";
 }
 
+// Under OpenCL the CPU device leaks 2 KB for each kernel that it replays, and is no faster for it.
+bool replays(const sycl::device& device) {
+  return device.has(sycl::aspect::ext_oneapi_limited_graph) &&
+         settings().replay.value_or(device.get_backend() != sycl::backend::opencl);
+}
+
 FoundDevice describe(const sycl::device& device) {
   const std::string name = device.get_info<query::name>();
   DeviceInfo info{
@@ -82,7 +88,7 @@ FoundDevice describe(const sycl::device& device) {
   };
   if (device.has(sycl::aspect::ext_intel_pci_address))
     info.pci_id = lower_case(device.get_info<sycl::ext::intel::info::device::pci_address>());
-  return {device, info, device.get_info<query::global_mem_size>()};
+  return {device, info, device.get_info<query::global_mem_size>(), replays(device)};
 }
 
 std::vector<sycl::device> candidates() {

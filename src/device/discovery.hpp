@@ -11,6 +11,7 @@ struct FoundDevice {
   sycl::device device;
   DeviceInfo info;
   size_t memory = 0;
+  bool replays = false;
 };
 
 // The devices that Sickle can run on: discrete GPUs, then integrated ones, then the CPU.

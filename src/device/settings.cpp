@@ -32,6 +32,14 @@ std::string_view parse(std::string_view text, std::filesystem::path& value) {
 }
 
 template <class T>
+std::string_view parse(std::string_view text, std::optional<T>& value) {
+  T parsed{};
+  const std::string_view expected = parse(text, parsed);
+  if (expected.empty()) value = parsed;
+  return expected;
+}
+
+template <class T>
 void read(const char* name, T& value) {
   const char* text = std::getenv(name);
   if (!text || !*text) return;
@@ -44,6 +52,7 @@ Settings read_all() {
   read("GGML_SYCL_DEBUG", all.debug);
   read("GGML_SYCL_NO_PINNED", all.no_pinned);
   read("SICKLE_PROFILE", all.profile);
+  read("SICKLE_REPLAY", all.replay);
   read("SICKLE_VIRTUAL_DEVICES", all.virtual_devices);
   return all;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "device/caps.hpp"
 
@@ -11,6 +12,7 @@ struct Settings {
   bool debug = false;
   bool no_pinned = false;
   std::filesystem::path profile;  // empty when off
+  std::optional<bool> replay;     // empty leaves it to the device
   int virtual_devices = 1;
 };
 
