@@ -49,10 +49,23 @@ ggml_backend_device* device_at(size_t index) {
   return nullptr;
 }
 
+// llama.cpp goes on with the device's own memory when given no buffer type, but fails if it cannot even ask.
+ggml_backend_buffer_type* decline_split_by_rows(int /*main_device*/, const float* /*shares*/) {
+  static std::once_flag told;
+  std::call_once(told, log, Level::warning, "splitting by layers, not by rows; -sm tensor divides each layer");
+  return nullptr;
+}
+
+void* find_function(ggml_backend_reg*, const char* name) {
+  const bool is_split = std::string_view(name) == "ggml_backend_split_buffer_type";
+  return is_split ? reinterpret_cast<void*>(decline_split_by_rows) : nullptr;
+}
+
 constexpr RegistryTable registry_table{
     .name = [](ggml_backend_reg*) { return GGML_SYCL_NAME; },
     .device_count = [](ggml_backend_reg*) { return Registry::get().devices.size(); },
     .device = [](ggml_backend_reg*, size_t index) { return device_at(index); },
+    .find_function = find_function,
 };
 
 Registry::Registry() : ggml_backend_reg{plugin::api_version, registry_table} {
