@@ -22,7 +22,7 @@ file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.c
 add_executable(sickle_tests ${support} ${files})
 target_include_directories(sickle_tests PRIVATE .)
 target_compile_options(sickle_tests PRIVATE -O1)
-target_link_libraries(sickle_tests PRIVATE ggml-sycl_host "${reference}" GTest::gtest ${CMAKE_DL_LIBS})
+target_link_libraries(sickle_tests PRIVATE ggml-sycl_parts "${reference}" GTest::gmock ${CMAKE_DL_LIBS})
 set_property(TARGET sickle_tests PROPERTY BUILD_RPATH "$ORIGIN/../lib" "${SICKLE_TOOLCHAIN}/lib")
 add_dependencies(sickle_tests ggml-sycl)
 

@@ -2,7 +2,7 @@
 set(GGML_ROOT "${SICKLE_TOOLCHAIN}" CACHE PATH "The ggml to build the plugin for, with include/ and lib/")
 set(SICKLE_EXTRA_GGML_ROOT "" CACHE PATH "Another ggml, whose plugin goes into lib/extra/")
 
-# Builds `folder`/libggml-sycl.so, and the interface library `target`_host for the ggml in `root`.
+# Builds `folder`/libggml-sycl.so for the ggml in `root`.
 function(sickle_add_plugin target root folder)
   find_library(base ggml-base PATHS "${root}" PATH_SUFFIXES lib lib64 lib/x86_64-linux-gnu NO_DEFAULT_PATH NO_CACHE)
   if(NOT base OR NOT EXISTS "${root}/include/ggml-backend.h")
@@ -19,15 +19,17 @@ function(sickle_add_plugin target root folder)
   list(POP_FRONT numbers major minor)
   math(EXPR series "${major} * 100 + ${minor}")
 
-  add_library(${target}_host INTERFACE)
-  target_include_directories(${target}_host INTERFACE "${root}/include")
-  target_link_libraries(${target}_host INTERFACE "${base}")
-  target_compile_definitions(${target}_host INTERFACE SICKLE_GGML_RELEASE="${release}" SICKLE_GGML_SERIES=${series})
-
+  # An archive, so that tests can take the parts that need no device.
   file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.cpp")
-  add_library(${target} MODULE ${sources})
+  list(FILTER sources EXCLUDE REGEX "/registry\\.cpp$")
+  add_library(${target}_parts STATIC ${sources})
+  target_include_directories(${target}_parts PUBLIC "${root}/include")
+  target_link_libraries(${target}_parts PUBLIC "${base}")
+  target_compile_definitions(${target}_parts PUBLIC SICKLE_GGML_RELEASE="${release}" SICKLE_GGML_SERIES=${series})
+
+  add_library(${target} MODULE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/registry.cpp")
   target_compile_definitions(${target} PRIVATE GGML_BACKEND_SHARED GGML_BACKEND_BUILD)
-  target_link_libraries(${target} PRIVATE sickle ${target}_host)
+  target_link_libraries(${target} PRIVATE ${target}_parts sickle)
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ggml-sycl LIBRARY_OUTPUT_DIRECTORY "${folder}"
                                              INSTALL_RPATH "$ORIGIN")

@@ -138,7 +138,7 @@ struct ggml_backend_event {
 };
 
 struct ggml_cgraph {
-  int counts[3];
+  int capacity, node_count, leaf_count;
   void* lists[5];
   size_t visited[3];
   int order;

@@ -29,6 +29,7 @@ std::string filter_for(std::span<char*> files) {
 
 int main(int argc, char** argv) {
   setenv("ONEAPI_DEVICE_SELECTOR", "*:gpu;*:cpu", 0);
+  setenv("SICKLE_REPLAY", "on", 0);  // so that the CPU device tests it too
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   testing::InitGoogleTest(&argc, argv);
   if (argc > 1 && GTEST_FLAG_GET(filter) == "*") {

@@ -4,15 +4,15 @@
 #include <format>
 #include <stdexcept>
 
+#include "ggml/tensors.hpp"
+
 namespace sickle::test {
 namespace {
 
 constexpr uint8_t poison = 0xff;  // a NaN in every float type
 constexpr int64_t guard_bytes = 64;
 
-std::span<ggml_tensor*> nodes_of(ggml_cgraph* graph) {
-  return {ggml_graph_nodes(graph), static_cast<size_t>(ggml_graph_n_nodes(graph))};
-}
+using plugin::nodes_of;
 
 void check(ggml_status status) {
   if (status != GGML_STATUS_SUCCESS) throw std::runtime_error(ggml_status_to_string(status));
@@ -34,7 +34,7 @@ PlacedGraph::PlacedGraph(const Build& build, uint64_t seed) : Builder(seed) {
 }
 
 const ggml_tensor* PlacedGraph::refused_by(ggml_backend_t backend) const {
-  for (const ggml_tensor* node : nodes_of(graph()))
+  for (const ggml_tensor* node : nodes_of(*graph()))
     if (!ggml_backend_supports_op(backend, node)) return node;
   return nullptr;
 }
@@ -87,7 +87,7 @@ std::vector<Values> PlacedGraph::run(bool node_by_node) {
   if (node_by_node) {
     const ggml_context_ptr context = new_context();
     ggml_cgraph* single = ggml_new_graph_custom(context.get(), 1, false);
-    for (ggml_tensor* node : nodes_of(graph())) {
+    for (ggml_tensor* node : nodes_of(*graph())) {
       ggml_graph_clear(single);
       ggml_graph_add_node(single, node);
       check(ggml_backend_graph_compute(backend_, single));
@@ -113,7 +113,7 @@ std::string describe(const ggml_tensor* node) {
 
 std::string describe(ggml_cgraph* graph) {
   std::string text;
-  for (const ggml_tensor* node : nodes_of(graph)) text += "\n  " + describe(node);
+  for (const ggml_tensor* node : nodes_of(*graph)) text += "\n  " + describe(node);
   return text;
 }
 

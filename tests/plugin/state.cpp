@@ -1,0 +1,200 @@
+// No result may depend on what ran before, or on what runs beside it.
+#include <barrier>
+#include <cmath>
+#include <thread>
+
+#include "support/byte_tensor.hpp"
+#include "support/harness.hpp"
+#include "support/process.hpp"
+
+namespace sickle::test {
+namespace {
+
+constexpr double product_error = 5e-4;
+
+// Computes `node` alone, until it is replayed, and gives the last result.
+Values replayed(ggml_tensor* node, ggml_backend_t backend = shared_backend()) {
+  const Builder scrap(1);
+  ggml_build_forward_expand(scrap.graph(), node);
+  for (int run = 0; run < 3; ++run) EXPECT_EQ(ggml_backend_graph_compute(backend, scrap.graph()), GGML_STATUS_SUCCESS);
+  return values_of(node);
+}
+
+TEST(State, WeightsAndProductsStayAsTheyWere) {
+  for (const auto type : {GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
+    SCOPED_TRACE(ggml_type_name(type));
+    const auto build = [&](Builder& g) {
+      ggml_tensor* weights = g.tensor(type, {256, 48});
+      for (const int tokens : {512, 1, 4}) g.output(ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {256, tokens})));
+      return ggml_get_rows(g, weights, g.tensor(GGML_TYPE_I32, {5}, integers(0, 47)));
+    };
+    PlacedGraph graph(build, 1);
+    graph.place(shared_backend());
+    graph.fill_leaves(1);
+    ggml_tensor* weights = graph.tensors().front();
+    const Bytes bytes = contents_of(weights);
+    const std::vector<Values> first = graph.run(true);
+    for (const int output : {0, 1, 0, 2, 0, 3}) EXPECT_TRUE(replayed(graph.outputs()[output]) == first[output]);
+    EXPECT_TRUE(contents_of(weights) == bytes);
+
+    ggml_backend_tensor_set(weights, bytes.data(), 7 * weights->nb[1], weights->nb[1]);
+    const Values after = replayed(graph.outputs()[1]);
+    EXPECT_NEAR(after[7], first[1][0], 1e-5);
+    EXPECT_EQ(after[8], first[1][8]);
+  }
+}
+
+TEST(State, EachAttentionOpKeepsItsOwnScale) {
+  const auto build = [](Builder& g) {
+    ggml_tensor* queries = g.tensor(GGML_TYPE_F32, {64, 1, 2});
+    ggml_tensor* keys = g.tensor(GGML_TYPE_F16, {64, 1024});
+    for (int i = 1; i <= 32; ++i) g.output(ggml_flash_attn_ext(g, queries, keys, keys, nullptr, i / 32.f, 0, 0));
+    return nullptr;
+  };
+  EXPECT_TRUE(matches_unfused(build, {.max_error = 0, .runs = 3}));
+}
+
+TEST(State, AFusedResultMayTakeTheAddressOfItsInput) {
+  for (const int tokens : {1, 5, 40}) {
+    const auto build = [&](Builder& g) {
+      ggml_tensor* x = g.tensor(GGML_TYPE_F32, {256, tokens});
+      ggml_set_input(x);
+      for (int layer = 0; layer < 3; ++layer) {
+        x = ggml_mul(g, ggml_rms_norm(g, x, 1e-5f), g.tensor(GGML_TYPE_F32, {256}));
+        const auto product = [&] { return ggml_mul_mat(g, g.tensor(GGML_TYPE_Q8_0, {256, 256}, uniform(-.1, .1)), x); };
+        ggml_tensor* gate = product();
+        x = ggml_swiglu_split(g, gate, product());
+      }
+      return ggml_neg(g, x);
+    };
+    for (const auto placement : {Placement::allocator, Placement::scheduler})
+      EXPECT_TRUE(matches_unfused(build, {.max_error = 2e-3, .placement = placement, .runs = 3}));
+  }
+}
+
+TEST(State, ReplayNoticesEveryChange) {
+  ggml_tensor* view = nullptr;
+  PlacedGraph graph(
+      [&](Builder& g) {
+        ggml_tensor* counts = g.tensor(GGML_TYPE_F32, {16}, generated([](int64_t i, Random&) { return i; }));
+        view = ggml_view_2d(g, counts, 2, 2, 8, 0);
+        return ggml_add(g, view, g.tensor(GGML_TYPE_F32, {1}, constant(100)));
+      },
+      1);
+  graph.place(shared_backend());
+  graph.fill_leaves(1);
+  ggml_tensor* node = graph.outputs().front();
+  EXPECT_EQ(replayed(node), (Values{100, 101, 102, 103}));
+  view->data = static_cast<float*>(view->data) + 1;
+  EXPECT_EQ(replayed(node), (Values{101, 102, 103, 104}));
+  view->nb[1] = 16;
+  EXPECT_EQ(replayed(node), (Values{101, 102, 105, 106}));
+  node->op = GGML_OP_MUL;
+  EXPECT_EQ(replayed(node), (Values{100, 200, 500, 600}));
+  node->src[1]->data = view->data;
+  EXPECT_EQ(replayed(node), (Values{1, 2, 5, 6}));
+  node->src[1]->ne[0] = 2;
+  EXPECT_EQ(replayed(node), (Values{1, 4, 5, 12}));
+
+  PlacedGraph scaled([](Builder& g) { return ggml_scale(g, g.tensor(GGML_TYPE_F32, {1}, constant(1)), 2); }, 1);
+  scaled.place(shared_backend());
+  scaled.fill_leaves(1);
+  EXPECT_EQ(replayed(scaled.outputs().front()), Values{2});
+  scaled.outputs().front()->op_params[0] = std::bit_cast<int32_t>(3.f);
+  EXPECT_EQ(replayed(scaled.outputs().front()), Values{3});
+}
+
+TEST(State, ReplayNoticesANewReaderOnAnotherBackend) {
+  ggml_tensor* normed = nullptr;
+  ggml_tensor* reader = nullptr;
+  PlacedGraph graph(
+      [&](Builder& g) {
+        normed = ggml_rms_norm(g, g.tensor(GGML_TYPE_F32, {64}, constant(3)), 0);
+        const auto do_nothing = [](auto*, const auto*, int, int, void*) {};
+        reader = ggml_map_custom1(g, normed, do_nothing, 1, nullptr);
+        return ggml_neg(g, ggml_neg(g, ggml_mul(g, normed, g.tensor(GGML_TYPE_F32, {64}))));
+      },
+      1);
+  graph.place(shared_backend());
+  graph.fill_leaves(1);
+  reader->data = nullptr;
+  reader->buffer = nullptr;
+  const ggml_backend_ptr cpu = new_cpu_backend();
+  std::array backends{shared_backend(), cpu.get()};
+  const ggml_backend_sched_ptr scheduler(ggml_backend_sched_new(backends.data(), nullptr, 2, 64, false, true));
+  for (int run = 0; run < 3; ++run)
+    ASSERT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph.graph()), GGML_STATUS_SUCCESS);
+
+  graph.compute(reader);
+  ggml_backend_sched_reset(scheduler.get());
+  ASSERT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph.graph()), GGML_STATUS_SUCCESS);
+  EXPECT_LT(nmse(values_of(normed), Values(64, 1)), 1e-10);
+}
+
+Build product(int columns, int tokens) {
+  return [=](Builder& g) {
+    ggml_tensor* weights = g.tensor(GGML_TYPE_Q4_0, {columns, 32});
+    return ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {columns, tokens}));
+  };
+}
+
+TEST(State, ReplaySurvivesTheScratchGrowing) {
+  in_new_process({}, [] {
+    PlacedGraph small(product(256, 40), 1);
+    small.place(shared_backend());
+    small.fill_leaves(1);
+    const Values before = replayed(small.outputs().front());
+    EXPECT_TRUE(matches_cpu(product(2048, 512), {.max_error = product_error}));
+    ggml_backend_tensor_memset(small.outputs().front(), 0, 0, ggml_nbytes(small.outputs().front()));
+    EXPECT_TRUE(replayed(small.outputs().front()) == before);
+  });
+}
+
+TEST(State, UnusedExpertsAreNeverRead) {
+  for (const int tokens : {1, 40}) {
+    ggml_tensor* experts = nullptr;
+    PlacedGraph graph(
+        [&](Builder& g) {
+          experts = g.tensor(GGML_TYPE_Q4_0, {96, 17, 4});
+          ggml_tensor* x = g.tensor(GGML_TYPE_F32, {96, 1, tokens});
+          return ggml_mul_mat_id(g, experts, x, g.tensor(GGML_TYPE_I32, {2, tokens}, repeating({2, 0})));
+        },
+        1);
+    graph.place(shared_backend());
+    graph.fill_leaves(1);
+    const Values expected = graph.run().front();
+    for (const int unused : {1, 3}) ggml_backend_tensor_memset(experts, 0xff, unused * experts->nb[2], experts->nb[2]);
+    EXPECT_EQ(nmse(graph.run().front(), expected), 0);
+  }
+}
+
+TEST(State, ThreadsShareADeviceFromItsFirstUse) {
+  in_new_process({}, [] {
+    constexpr int workers = 4;
+    std::barrier start(workers + 1);
+    std::atomic<int> running = workers;
+    const auto work = [&](int tokens) {
+      const ggml_backend_ptr cpu = new_cpu_backend();
+      PlacedGraph reference(product(512, tokens), 1);
+      PlacedGraph graph(product(512, tokens), 1);
+      reference.place(cpu.get());
+      start.arrive_and_wait();
+      const ggml_backend_ptr backend = new_backend();
+      graph.place(backend.get());
+      for (int run = 0; run < 30; ++run) {
+        reference.fill_leaves(run);
+        graph.fill_leaves(run);
+        EXPECT_LT(nmse(graph.run().front(), reference.run().front()), product_error);
+      }
+      --running;
+    };
+    std::vector<std::jthread> threads;
+    for (const int tokens : std::array<int, workers>{1, 1, 3, 40}) threads.emplace_back(work, tokens);
+    start.arrive_and_wait();
+    for (uint8_t value = 0; running > 0; ++value)
+      EXPECT_EQ(contents_of(ByteTensor(device_memory(), Bytes(999, value))), Bytes(999, value));
+  });
+}
+
+}  // namespace
+}  // namespace sickle::test
