@@ -64,15 +64,15 @@ using CommandHandle = ur_exp_command_buffer_command_handle_t;
 
 void create(ur_context_handle_t, Device* device, const ur_exp_command_buffer_desc_t* description,
             CommandBuffer** buffer) {
-  if (description->isUpdatable) throw Refusal{UR_RESULT_ERROR_UNSUPPORTED_FEATURE};
+  if (description->isUpdatable) throw Error("graphs cannot be updated");
   *buffer = new CommandBuffer(*device, *description);
 }
 
-void describe(CommandBuffer& buffer, ur_exp_command_buffer_info_t key, Answer answer) {
+ur_result_t describe(CommandBuffer& buffer, ur_exp_command_buffer_info_t key, Answer answer) {
   switch (key) {
     case UR_EXP_COMMAND_BUFFER_INFO_DESCRIPTOR: return answer.value<ur_exp_command_buffer_desc_t>(buffer.description);
     case UR_EXP_COMMAND_BUFFER_INFO_REFERENCE_COUNT: return answer.value<uint32_t>(buffer.references);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 

@@ -61,14 +61,14 @@ void create(uint32_t count, Device* const* devices, const ur_context_properties_
   *context = new Context({devices, count});
 }
 
-void describe(Context& context, ur_context_info_t key, Answer answer) {
+ur_result_t describe(Context& context, ur_context_info_t key, Answer answer) {
   switch (key) {
     case UR_CONTEXT_INFO_NUM_DEVICES: return answer.value<uint32_t>(context.devices.size());
     case UR_CONTEXT_INFO_DEVICES: return answer.list<ur_device_handle_t>(context.devices);
     case UR_CONTEXT_INFO_REFERENCE_COUNT: return answer.value<uint32_t>(context.references);
     case UR_CONTEXT_INFO_USM_MEMCPY2D_SUPPORT:
     case UR_CONTEXT_INFO_USM_FILL2D_SUPPORT: return answer.value<ur_bool_t>(false);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 
@@ -76,7 +76,7 @@ void describe(Context& context, ur_context_info_t key, Answer answer) {
 void* allocate(Context& context, ur_usm_type_t type, Device& device, const ur_usm_desc_t* request, size_t bytes) {
   const size_t alignment = std::max<size_t>(request ? request->align : 0, driver_alignment);
   const size_t padding = alignment - driver_alignment;
-  if (bytes > SIZE_MAX - padding) throw Refusal{UR_RESULT_ERROR_INVALID_USM_SIZE};
+  if (bytes > SIZE_MAX - padding) throw Error("the allocation is larger than the address space");
   void* const block = allocate_block(type, device, bytes + padding);
   const uintptr_t address = (reinterpret_cast<uintptr_t>(block) + alignment - 1) / alignment * alignment;
   const std::scoped_lock lock(context.mutex);
@@ -110,8 +110,8 @@ std::pair<uintptr_t, Allocation> allocation_holding(Context& context, uintptr_t 
   return {0, {.type = UR_USM_TYPE_UNKNOWN}};
 }
 
-void describe_pointer(Context* context, const void* pointer, ur_usm_alloc_info_t key, size_t capacity, void* value,
-                      size_t* size) {
+ur_result_t describe_pointer(Context* context, const void* pointer, ur_usm_alloc_info_t key, size_t capacity,
+                             void* value, size_t* size) {
   const auto [start, allocation] = allocation_holding(*context, reinterpret_cast<uintptr_t>(pointer));
   const Answer answer(capacity, value, size);
   switch (key) {
@@ -119,7 +119,7 @@ void describe_pointer(Context* context, const void* pointer, ur_usm_alloc_info_t
     case UR_USM_ALLOC_INFO_BASE_PTR: return answer.value<void*>(reinterpret_cast<void*>(start));
     case UR_USM_ALLOC_INFO_SIZE: return answer.value<size_t>(allocation.bytes);
     case UR_USM_ALLOC_INFO_DEVICE: return answer.value<ur_device_handle_t>(allocation.device);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 

@@ -78,11 +78,11 @@ std::string driver_version() {
   return "CUDA " + std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
-void describe(Device& device, ur_device_info_t key, Answer answer) {
+ur_result_t describe(Device& device, ur_device_info_t key, Answer answer) {
   const Card& card = device.card;
-  const auto count = [&](CUdevice_attribute which) { answer.value<uint32_t>(card.attribute(which)); };
+  const auto count = [&](CUdevice_attribute which) { return answer.value<uint32_t>(card.attribute(which)); };
   const auto extents = [&](auto... which) {
-    answer.list<size_t>(std::array{static_cast<size_t>(card.attribute(which))...});
+    return answer.list<size_t>(std::array{static_cast<size_t>(card.attribute(which))...});
   };
   switch (key) {
     case UR_DEVICE_INFO_TYPE: return answer.value<ur_device_type_t>(UR_DEVICE_TYPE_GPU);
@@ -144,7 +144,7 @@ void describe(Device& device, ur_device_info_t key, Answer answer) {
     case UR_DEVICE_INFO_USM_SYSTEM_SHARED_SUPPORT:
     case UR_DEVICE_INFO_KERNEL_LAUNCH_CAPABILITIES:
     case UR_DEVICE_INFO_COMMAND_BUFFER_UPDATE_CAPABILITIES_EXP: return answer.value<uint32_t>(0);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 
@@ -161,11 +161,12 @@ void select_image(Device* device, const ur_device_binary_t* offers, uint32_t cou
   throw Error("the kernel was not compiled for " + device->architecture.name());
 }
 
-void describe_peer(Device* device, Device* peer, ur_exp_peer_info_t key, size_t capacity, void* value, size_t* size) {
+ur_result_t describe_peer(Device* device, Device* peer, ur_exp_peer_info_t key, size_t capacity, void* value,
+                          size_t* size) {
   int accessible = 0;  // and so no atomics are promised
   if (key == UR_EXP_PEER_INFO_UR_PEER_ACCESS_SUPPORT)
     driver().cuDeviceCanAccessPeer(&accessible, device->card.id, peer->card.id);
-  Answer(capacity, value, size).value<int>(accessible);
+  return Answer(capacity, value, size).value<int>(accessible);
 }
 
 void enable_peer_access(Device* device, Device* peer) {

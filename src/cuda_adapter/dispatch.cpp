@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <exception>
-
-#include "cuda_adapter/error.hpp"
 
 namespace sickle::cuda_adapter {
 namespace {
@@ -15,12 +12,6 @@ struct LastError {
   CUresult cause;
 };
 thread_local LastError last_error;
-
-ur_result_t remember(const char* message, CUresult cause) {
-  std::snprintf(last_error.message, sizeof last_error.message, "%s", message);
-  last_error.cause = cause;
-  return UR_RESULT_ERROR_ADAPTER_SPECIFIC;
-}
 
 // The run-time takes this function's result for that of the failed call. Given success, it would drop failed copies
 // and fills in silence.
@@ -36,7 +27,7 @@ ur_result_t unsupported() { return UR_RESULT_ERROR_UNSUPPORTED_FEATURE; }
 DispatchTable make_dispatch_table() {
   DispatchTable table;
   table.fill(reinterpret_cast<void*>(&unsupported));
-  table[slot(Entry::urAdapterGetLastError)] = reinterpret_cast<void*>(&get_last_error);
+  SICKLE_IMPLEMENT(table, urAdapterGetLastError, get_last_error);
   add_platform_entries(table);
   add_device_entries(table);
   add_context_entries(table);
@@ -61,16 +52,10 @@ const DispatchTable& dispatch_table() {
   return table;
 }
 
-ur_result_t report_current_exception() noexcept {
-  try {
-    throw;
-  } catch (const Refusal& refusal) {
-    return refusal.code;
-  } catch (const Error& error) {
-    return remember(error.what(), error.cause);
-  } catch (const std::exception& error) {
-    return remember(error.what(), CUDA_SUCCESS);
-  }
+ur_result_t report_error(const char* message, CUresult cause) noexcept {
+  std::snprintf(last_error.message, sizeof last_error.message, "%s", message);
+  last_error.cause = cause;
+  return UR_RESULT_ERROR_ADAPTER_SPECIFIC;
 }
 
 // The loader fetches the table in sections, and calls through its copy when this is the only adapter. Beside another

@@ -5,6 +5,9 @@
 
 #include <array>
 #include <cstddef>
+#include <type_traits>
+
+#include "cuda_adapter/error.hpp"
 
 namespace sickle::cuda_adapter {
 
@@ -34,10 +37,10 @@ void add_event_entries(DispatchTable& table);
 void add_queue_entries(DispatchTable& table);
 void add_command_buffer_entries(DispatchTable& table);
 
-// Gives the result code for the exception being handled, and keeps its message for urAdapterGetLastError.
-ur_result_t report_current_exception() noexcept;
+// Keeps the message for urAdapterGetLastError, and gives the result code that makes the run-time ask for it.
+ur_result_t report_error(const char* message, CUresult cause) noexcept;
 
-// Gives a function that throws the signature and the manners of an entry point.
+// Makes an entry point of a function that may throw, and returns a result code or nothing.
 template <class Signature, auto function>
 struct EntryPoint;
 
@@ -45,16 +48,22 @@ template <class... Args, auto function>
 struct EntryPoint<ur_result_t(Args...), function> {
   static ur_result_t call(Args... args) noexcept {
     try {
-      function(args...);
-      return UR_RESULT_SUCCESS;
-    } catch (...) {
-      return report_current_exception();
+      if constexpr (std::is_void_v<decltype(function(args...))>) {
+        function(args...);
+        return UR_RESULT_SUCCESS;
+      } else {
+        return function(args...);
+      }
+    } catch (const Error& error) {
+      return report_error(error.what(), error.cause);
+    } catch (const std::exception& error) {
+      return report_error(error.what(), CUDA_SUCCESS);
     }
   }
 };
 
 #define SICKLE_IMPLEMENT(table, name, function) \
-  (table)[slot(Entry::name)] = reinterpret_cast<void*>(&EntryPoint<decltype(::name), function>::call)
+  ((table)[slot(Entry::name)] = reinterpret_cast<void*>(&EntryPoint<decltype(::name), function>::call))
 
 // Implements an entry point that asks for something which is already so.
 constexpr auto nothing_to_do = [](auto...) {};

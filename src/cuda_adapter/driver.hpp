@@ -40,6 +40,7 @@ class DriverFunction<CUresult(Args...)> {
 
 // cuda.h renames many functions to a versioned symbol. The second macro sees the name after that renaming.
 #define SICKLE_DRIVER_FUNCTION(name) SICKLE_DRIVER_SYMBOL(name)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): declares a member
 #define SICKLE_DRIVER_SYMBOL(name) \
   DriverFunction<decltype(::name)> name { #name }
 

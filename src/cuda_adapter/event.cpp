@@ -29,11 +29,11 @@ ur_event_status_t status(const Event& event) {
   return complete ? UR_EVENT_STATUS_COMPLETE : UR_EVENT_STATUS_SUBMITTED;
 }
 
-void describe(Event& event, ur_event_info_t key, Answer answer) {
+ur_result_t describe(Event& event, ur_event_info_t key, Answer answer) {
   switch (key) {
     case UR_EVENT_INFO_COMMAND_EXECUTION_STATUS: return answer.value<ur_event_status_t>(status(event));
     case UR_EVENT_INFO_REFERENCE_COUNT: return answer.value<uint32_t>(event.references);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 

@@ -46,7 +46,7 @@ std::optional<Architecture> choose_architecture(int card, const std::string& wan
 size_t offer_position(Architecture architecture) {
   // The offers carry no architecture. They come in the reverse order of -fsycl-targets.
   const std::vector<Architecture> built = built_architectures();
-  return std::find(built.rbegin(), built.rend(), architecture) - built.rbegin();
+  return built.end() - std::ranges::find(built, architecture) - 1;
 }
 
 Architecture architecture_of(std::span<const uint8_t> image) {

@@ -64,14 +64,15 @@ void create_kernel(Program* program, const char* name, Kernel** created) {
   *created = kernel.release();
 }
 
-void describe_group(Kernel* kernel, Device*, ur_kernel_group_info_t key, size_t capacity, void* value, size_t* size) {
+ur_result_t describe_group(Kernel* kernel, Device*, ur_kernel_group_info_t key, size_t capacity, void* value,
+                           size_t* size) {
   const Answer answer(capacity, value, size);
   switch (key) {
     case UR_KERNEL_GROUP_INFO_WORK_GROUP_SIZE:
       return answer.value<size_t>(attribute(*kernel, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
     // Asked before a launch over a plain range. Zeros leave the choice to Grid.
     case UR_KERNEL_GROUP_INFO_COMPILE_WORK_GROUP_SIZE: return answer.list<size_t>(std::array<size_t, 3>{});
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 

@@ -80,15 +80,15 @@ void get_devices(Platform* platform, ur_device_type_t type, uint32_t capacity, D
   list_handles({platform->devices.data(), wanted ? platform->devices.size() : 0}, capacity, list, count);
 }
 
-void describe_adapter(Adapter&, ur_adapter_info_t key, Answer answer) {
+ur_result_t describe_adapter(Adapter&, ur_adapter_info_t key, Answer answer) {
   switch (key) {
     case UR_ADAPTER_INFO_BACKEND: return answer.value<ur_backend_t>(UR_BACKEND_CUDA);
     case UR_ADAPTER_INFO_VERSION: return answer.value<uint32_t>(1);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 
-void describe_platform(Platform&, ur_platform_info_t key, Answer answer) {
+ur_result_t describe_platform(Platform&, ur_platform_info_t key, Answer answer) {
   switch (key) {
     case UR_PLATFORM_INFO_NAME: return answer.text("NVIDIA CUDA");
     case UR_PLATFORM_INFO_VENDOR_NAME: return answer.text("Sickle");
@@ -96,7 +96,7 @@ void describe_platform(Platform&, ur_platform_info_t key, Answer answer) {
     case UR_PLATFORM_INFO_EXTENSIONS: return answer.text("");
     case UR_PLATFORM_INFO_BACKEND: return answer.value<ur_backend_t>(UR_BACKEND_CUDA);
     case UR_PLATFORM_INFO_ADAPTER: return answer.value<ur_adapter_handle_t>(the_adapter());
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 

@@ -1,12 +1,12 @@
 // The two ways in which the run-time asks for things: a value by key, and a list of handles.
 #pragma once
 
+#include <ur_api.h>
+
 #include <algorithm>
 #include <span>
 #include <string>
 #include <type_traits>
-
-#include "cuda_adapter/error.hpp"
 
 namespace sickle::cuda_adapter {
 
@@ -19,21 +19,22 @@ class Answer {
 
   // The type is spelled out at each call, because it has to be the one that ur_api.h gives for the key.
   template <class T>
-  void value(std::type_identity_t<T> value) const {
-    list<T>({&value, 1});
+  ur_result_t value(std::type_identity_t<T> value) const {
+    return list<T>({&value, 1});
   }
 
   template <class T>
-  void list(std::span<const T> values) const {
+  ur_result_t list(std::span<const T> values) const {
     if (size_) *size_ = values.size_bytes();
-    if (!value_) return;
-    if (capacity_ < values.size_bytes()) throw Refusal{UR_RESULT_ERROR_INVALID_SIZE};
+    if (!value_) return UR_RESULT_SUCCESS;
+    if (capacity_ < values.size_bytes()) return UR_RESULT_ERROR_INVALID_SIZE;
     std::ranges::copy(values, static_cast<T*>(value_));
+    return UR_RESULT_SUCCESS;
   }
 
-  void text(const std::string& text) const { list<char>({text.c_str(), text.size() + 1}); }
+  ur_result_t text(const std::string& text) const { return list<char>({text.c_str(), text.size() + 1}); }
 
-  [[noreturn]] static void unknown_key() { throw Refusal{UR_RESULT_ERROR_UNSUPPORTED_ENUMERATION}; }
+  static constexpr ur_result_t unknown_key = UR_RESULT_ERROR_UNSUPPORTED_ENUMERATION;
 
  private:
   size_t capacity_;
@@ -44,7 +45,7 @@ class Answer {
 // Turns describe(subject, key, answer) into an implementation of ur*GetInfo.
 template <auto describe>
 constexpr auto get_info = [](auto subject, auto key, size_t capacity, void* value, size_t* size) {
-  describe(*subject, key, Answer(capacity, value, size));
+  return describe(*subject, key, Answer(capacity, value, size));
 };
 
 template <class H>

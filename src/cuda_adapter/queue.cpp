@@ -29,12 +29,12 @@ bool is_idle(Queue& queue) {
   return driver().cuStreamQuery.succeeds_unless(CUDA_ERROR_NOT_READY, queue.stream.get());
 }
 
-void describe(Queue& queue, ur_queue_info_t key, Answer answer) {
+ur_result_t describe(Queue& queue, ur_queue_info_t key, Answer answer) {
   switch (key) {
     case UR_QUEUE_INFO_DEVICE: return answer.value<ur_device_handle_t>(&queue.device);
     case UR_QUEUE_INFO_EMPTY: return answer.value<ur_bool_t>(is_idle(queue));
     case UR_QUEUE_INFO_REFERENCE_COUNT: return answer.value<uint32_t>(queue.references);
-    default: Answer::unknown_key();
+    default: return Answer::unknown_key;
   }
 }
 
