@@ -12,7 +12,7 @@
 namespace sickle::cuda_adapter {
 
 enum class Entry : size_t {
-#define _UR_API(name) name,  // NOLINT(bugprone-reserved-identifier): the list's own name for its callback
+#define _UR_API(name) name,
 #include <ur_api_funcs.def>
 #undef _UR_API
   end

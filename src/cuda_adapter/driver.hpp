@@ -40,9 +40,8 @@ class DriverFunction<CUresult(Args...)> {
 
 // cuda.h renames many functions to a versioned symbol. The second macro sees the name after that renaming.
 #define SICKLE_DRIVER_FUNCTION(name) SICKLE_DRIVER_SYMBOL(name)
-// NOLINTNEXTLINE(bugprone-macro-parentheses): declares a member
 #define SICKLE_DRIVER_SYMBOL(name) \
-  DriverFunction<decltype(::name)> name { #name }
+  DriverFunction<decltype(::name)> name { #name }  // NOLINT(bugprone-macro-parentheses): declares a member
 
 struct Driver {
   SICKLE_DRIVER_FUNCTION(cuInit);

@@ -5,6 +5,8 @@
 
 namespace sx = sycl::ext::oneapi::experimental;
 
+namespace {
+
 struct Plain;
 struct OverlapsPredecessor;
 
@@ -22,6 +24,8 @@ struct AppendKernel {
   sycl::local_accessor<char> local;
   Append append;
 };
+
+}  // namespace
 
 void append_digit(sycl::queue& queue, int* value, int digit, Kind kind, Shape shape) {
   Append append{};
