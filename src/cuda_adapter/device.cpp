@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "cuda_adapter/query.hpp"
 #include "cuda_adapter/text.hpp"
@@ -149,16 +150,10 @@ ur_result_t describe(Device& device, ur_device_info_t key, Answer answer) {
 }
 
 void select_image(Device* device, const ur_device_binary_t* offers, uint32_t count, uint32_t* selected) {
-  const size_t wanted = offer_position(device->architecture);
-  size_t position = 0;
-  for (uint32_t i = 0; i < count; ++i) {
-    if (std::string_view(offers[i].pDeviceTargetSpec) != UR_DEVICE_BINARY_TARGET_NVPTX64) continue;
-    if (position++ == wanted) {
-      *selected = i;
-      return;
-    }
-  }
-  throw Error("the kernel was not compiled for " + device->architecture.name());
+  std::vector<uint32_t> for_nvidia;
+  for (uint32_t i = 0; i < count; ++i)
+    if (std::string_view(offers[i].pDeviceTargetSpec) == UR_DEVICE_BINARY_TARGET_NVPTX64) for_nvidia.push_back(i);
+  *selected = for_nvidia[offer_position(device->architecture, for_nvidia.size())];
 }
 
 ur_result_t describe_peer(Device* device, Device* peer, ur_exp_peer_info_t key, size_t capacity, void* value,

@@ -43,10 +43,14 @@ std::optional<Architecture> choose_architecture(int card, const std::string& wan
   return newest;
 }
 
-size_t offer_position(Architecture architecture) {
-  // The offers carry no architecture. They come in the reverse order of -fsycl-targets.
+size_t offer_position(Architecture architecture, size_t offers) {
+  // The offers carry no architecture. They come in the reverse order of -fsycl-targets, and for each target there is
+  // one from every file that has the kernel.
   const std::vector<Architecture> built = built_architectures();
-  return built.end() - std::ranges::find(built, architecture) - 1;
+  if (offers == 0 || offers % built.size() != 0)
+    throw Error(std::string("the kernel was not compiled for all of ") + built_architecture_names());
+  const size_t later_targets = built.end() - std::ranges::find(built, architecture) - 1;
+  return later_targets * (offers / built.size());
 }
 
 Architecture architecture_of(std::span<const uint8_t> image) {

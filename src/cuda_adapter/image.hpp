@@ -26,8 +26,9 @@ std::vector<Architecture> built_architectures();
 // The newest built architecture that the card runs. Unless `wanted` is empty, only that name counts, in any case.
 std::optional<Architecture> choose_architecture(int card, const std::string& wanted);
 
-// Where an architecture's image stands among the NVIDIA images that the run-time offers for one kernel.
-size_t offer_position(Architecture architecture);
+// Where an architecture's image stands among the `offers` NVIDIA images that the run-time has for one kernel.
+// Throws Error if they cannot be those of the built architectures.
+size_t offer_position(Architecture architecture, size_t offers);
 
 // Throws Error unless the image is a fat binary.
 Architecture architecture_of(std::span<const uint8_t> image);

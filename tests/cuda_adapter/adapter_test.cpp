@@ -545,7 +545,7 @@ void report_devices(const char* adapter = MATCHING_ADAPTER) {
       sycl::queue queue = make_queue(device);
       int* const value = make_zero(queue);
       run_as_graph(queue, [&](sycl::queue& recorder) {
-        for (const int digit : {1, 2}) append_digit(recorder, value, digit, Kind::overlapping);
+        for (const Kind kind : {Kind::plain, Kind::overlapping}) append_digit(recorder, value, 1, kind);
       });
       queue.wait();
       const Launch& launch = driver().launches.back();

@@ -1,4 +1,4 @@
-// The tests' kernels, launched as Sickle launches its own. Only kernels.cpp goes through the device compilers.
+// The tests' way to their kernel, which spares them the device compilers.
 #pragma once
 
 #include <array>
