@@ -1,12 +1,13 @@
 # The core: everything that does not depend on a ggml release.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS device/*.cpp kernels/*.cpp)
-add_library(sickle_kernels OBJECT ${sources})
-target_compile_options(sickle_kernels PRIVATE -fno-strict-aliasing)
-target_link_libraries(sickle_kernels PRIVATE sickle_sycl)
+find_package(nlohmann_json REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS graph/*.cpp)
-add_library(sickle_graph OBJECT ${sources})
+add_library(sickle SHARED ${sources})
+target_link_libraries(sickle PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_options(sickle PRIVATE LINKER:-z,nodelete,-z,defs)
 
-add_library(sickle SHARED)
-target_link_libraries(sickle PRIVATE sickle_graph sickle_kernels ${CMAKE_DL_LIBS})
-target_link_options(sickle PRIVATE -fsycl -fno-sycl-rdc LINKER:-z,nodelete)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS device/*.cpp kernels/*.cpp)
+sickle_add_sycl_sources(sickle ${sources})
+if(SICKLE_FEW)
+  set_source_files_properties(kernels/matmul/tiled.cpp kernels/matmul/vector.cpp PROPERTIES COMPILE_DEFINITIONS SICKLE_FEW)
+endif()

@@ -33,6 +33,17 @@ SICKLE_INLINE void store(void* to, const T& value) {
   *static_cast<T*>(to) = value;
 }
 
+// The last of a kernel's arguments that passes a test, or the first. Indexing them at run time would make
+// every work-item copy them all to private memory.
+template <class T, int n, class Test>
+SICKLE_INLINE T choose(const T (&options)[n], const Test& test) {
+  T chosen = options[0];
+#pragma unroll
+  for (int i = 1; i < n; ++i)
+    if (test(options[i])) chosen = options[i];
+  return chosen;
+}
+
 // sum + the dot product of two words of signed bytes.
 SICKLE_INLINE int dot_bytes(uint32_t a, uint32_t b, int sum) {
 #if SICKLE_SM
@@ -66,6 +77,16 @@ SICKLE_INLINE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) 
   return low;
 #else
   return low >> (bits & 31) | high << 1 << (~bits & 31);
+#endif
+}
+
+// Results too small for a normal float are zero.
+SICKLE_INLINE float fast_exp2(float power) {
+#if SICKLE_SM
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+#else
+  return sycl::exp2(power);
 #endif
 }
 

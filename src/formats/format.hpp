@@ -90,6 +90,18 @@ SICKLE_INLINE Slice unpack(const std::byte* row, uint32_t slice, const Codebooks
                    static_cast<int>(slice % slices), codebooks);
 }
 
+// Slice `slice` of run number `run`, a run being four slices. The products know `slice` when they are
+// compiled, and this form lets the compiler see which loads and scales a run's slices share.
+template <Quantized F>
+SICKLE_INLINE Slice unpack_run(const std::byte* row, uint32_t run, int slice, const Codebooks& codebooks) {
+  constexpr uint32_t runs = F::block_size / (4 * slice_size);
+  if constexpr (runs == 0)
+    return unpack<F>(row + run * (2 * F::block_bytes), slice, codebooks);
+  else
+    return F::unpack(typename F::Bytes(row + run / runs * F::block_bytes), static_cast<int>(run % runs * 4) | slice,
+                     codebooks);
+}
+
 template <Quantized F>
 SICKLE_INLINE Pack<float, slice_size> decode(const std::byte* row, uint32_t slice, const Codebooks& codebooks) {
   const Slice unpacked = unpack<F>(row, slice, codebooks);

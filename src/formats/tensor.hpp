@@ -9,13 +9,22 @@ namespace sickle {
 
 // The numbers are GGUF's, so no ggml release can move them.
 // clang-format off
-enum class Type : uint8_t {
-  f32 = 0, f16 = 1, q4_0 = 2, q4_1 = 3, q5_0 = 6, q5_1 = 7, q8_0 = 8, q8_1 = 9,
-  q2_k = 10, q3_k = 11, q4_k = 12, q5_k = 13, q6_k = 14, q8_k = 15,
-  iq2_xxs = 16, iq2_xs = 17, iq3_xxs = 18, iq1_s = 19, iq4_nl = 20, iq3_s = 21, iq2_s = 22, iq4_xs = 23,
-  i8 = 24, i16 = 25, i32 = 26, i64 = 27, f64 = 28, iq1_m = 29, bf16 = 30, tq1_0 = 34, tq2_0 = 35,
-  mxfp4 = 39, nvfp4 = 40, q1_0 = 41, q2_0 = 42,
-};
+#define SICKLE_TYPES(X) \
+  X(f32, 0) X(f16, 1) X(q4_0, 2) X(q4_1, 3) X(q5_0, 6) X(q5_1, 7) X(q8_0, 8) X(q8_1, 9) X(q2_k, 10) X(q3_k, 11) \
+  X(q4_k, 12) X(q5_k, 13) X(q6_k, 14) X(q8_k, 15) X(iq2_xxs, 16) X(iq2_xs, 17) X(iq3_xxs, 18) X(iq1_s, 19) \
+  X(iq4_nl, 20) X(iq3_s, 21) X(iq2_s, 22) X(iq4_xs, 23) X(i8, 24) X(i16, 25) X(i32, 26) X(i64, 27) X(f64, 28) \
+  X(iq1_m, 29) X(bf16, 30) X(tq1_0, 34) X(tq2_0, 35) X(mxfp4, 39) X(nvfp4, 40) X(q1_0, 41) X(q2_0, 42)
+
+#define SICKLE_ENUMERATOR(name, number) name = (number),
+#define SICKLE_CASE(name, number) case Type::name: return #name;
+enum class Type : uint8_t { SICKLE_TYPES(SICKLE_ENUMERATOR) };
+constexpr const char* name_of(Type type) {
+  switch (type) { SICKLE_TYPES(SICKLE_CASE) }
+  return "unknown";
+}
+#undef SICKLE_CASE
+#undef SICKLE_ENUMERATOR
+#undef SICKLE_TYPES
 // clang-format on
 
 constexpr bool is_float(Type type) { return type == Type::f32 || type == Type::f16 || type == Type::bf16; }

@@ -1,18 +1,23 @@
 #include "graph/engine.hpp"
 
 #include <format>
-#include <stdexcept>
 
+#include "device/log.hpp"
+#include "device/settings.hpp"
+#include "graph/profile.hpp"
+#include "graph/steps.hpp"
 #include "kernels/ops.hpp"
 
 namespace sickle {
 
 struct Program {
   Graph graph;
+  std::vector<Step> steps;
   std::vector<Launch> launches;
   size_t planned_scratch_bytes = SIZE_MAX;  // the scratch only grows, so its size tells whether it has moved
   int runs = 0;
   std::shared_ptr<Recording> recording;
+  std::shared_ptr<std::byte> start_times;  // when profiling a device that has a clock
 };
 
 namespace {
@@ -23,12 +28,23 @@ std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes) {
   return memory;
 }
 
+void log_plan(const Program& program) {
+  log(Level::debug, std::format("plan: {} nodes in {} launches", program.graph.size(), program.launches.size()));
+  for (const Step& step : program.steps) {
+    std::string kernels;
+    for (const Launch& launch : std::span(program.launches).subspan(step.first_launch, step.launches))
+      kernels += std::format(" <{}>", launch.kernel);
+    log(Level::debug, std::format("  {}:{}", describe(step.nodes), kernels));
+  }
+}
+
 }  // namespace
 
 Engine::Engine(Device& device, const Codebooks& codebooks)
     : device_(device),
       codebooks_(allocate_or_throw(device, sizeof codebooks)),
-      counters_(allocate_or_throw(device, Workspace::counter_count * sizeof(uint32_t))) {
+      counters_(allocate_or_throw(device, Workspace::counter_count * sizeof(uint32_t))),
+      tables_(allocate_or_throw(device, Workspace::table_bytes)) {
   device.write(codebooks_.get(), &codebooks, sizeof codebooks);
   device.fill(counters_.get(), 0, Workspace::counter_count * sizeof(uint32_t));
 }
@@ -41,37 +57,67 @@ bool Engine::supports(const Node& node, const DeviceCaps& caps) {
 std::shared_ptr<Program> Engine::compile(Graph graph) { return std::make_shared<Program>(std::move(graph)); }
 
 void Engine::plan(Program& program) {
-  const Workspace workspace{reinterpret_cast<const Codebooks*>(codebooks_.get()),
-                            reinterpret_cast<uint32_t*>(counters_.get()), scratch_.get()};
-  std::vector<Tensor> written;
-  for (const Node& node : program.graph) written.push_back(node.output);
   program = {std::move(program.graph)};
-  size_t needed = 0;
-  for (const Node& node : program.graph) {
-    Plan plan(device_.info().caps, workspace, written);
-    if (!plan_node(plan, node)) throw std::runtime_error(std::format("this {} is not supported", name_of(node.op)));
-    needed = std::max(needed, plan.scratch_bytes());
-    std::ranges::move(plan.launches(), std::back_inserter(program.launches));
+  std::vector<Tensor> written;
+  written.reserve(program.graph.size());
+  for (const Node& node : program.graph) written.push_back(node.output);
+  const Workspace workspace{reinterpret_cast<const Codebooks*>(codebooks_.get()),
+                            reinterpret_cast<uint32_t*>(counters_.get()), tables_.get(), scratch_.get()};
+  Plan plan(device_.info().caps, workspace, written);
+  program.steps = plan_steps(plan, program.graph);
+  if (plan.scratch_bytes() > scratch_bytes_) {
+    scratch_ = allocate_or_throw(device_, plan.scratch_bytes());
+    scratch_bytes_ = plan.scratch_bytes();
+    return this->plan(program);
   }
-  if (needed > scratch_bytes_) {
-    scratch_ = allocate_or_throw(device_, needed);
-    scratch_bytes_ = needed;
-    plan(program);
+  if (!settings().profile.empty() && plan.caps().has_clock) {
+    plan_marker(plan);
+    program.start_times = allocate_or_throw(device_, plan.launches().size() * sizeof(uint64_t));
   }
+  program.launches = std::move(plan.launches());
   program.planned_scratch_bytes = scratch_bytes_;
+  if (settings().debug) log_plan(program);
 }
 
-void Engine::run(Program& program) {
-  const std::scoped_lock lock(mutex_);
-  if (program.planned_scratch_bytes != scratch_bytes_) plan(program);
+void Engine::enqueue(Program& program) {
   const auto launch_all = [&](Queue& queue) {
-    for (const Launch& launch : program.launches) launch.enqueue(queue, nullptr);
+    auto* start_time = reinterpret_cast<uint64_t*>(program.start_times.get());
+    for (const Launch& launch : program.launches) launch.enqueue(queue, start_time ? start_time++ : nullptr);
   };
-  if (++program.runs == 2 && !program.launches.empty()) program.recording = device_.record(launch_all);
+  if (++program.runs == 2 && program.launches.size() > 1) program.recording = device_.record(launch_all);
   if (program.recording)
     device_.replay(*program.recording);
   else
     device_.submit(launch_all);
+}
+
+// Kernels note their own start where they can, so that a profile shows overlapped launches as they really run.
+void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_point called) {
+  std::vector<uint64_t> starts;
+  if (program.start_times) enqueue(program);
+  const auto submitted = ProfileClock::now();
+  if (program.start_times) {
+    starts.resize(program.launches.size());
+    device_.read(starts.data(), program.start_times.get(), starts.size() * sizeof(uint64_t));
+  } else {
+    starts.push_back(0);
+    for (const Launch& launch : program.launches) {
+      device_.submit([&](Queue& queue) { launch.enqueue(queue, nullptr); });
+      device_.synchronize();
+      starts.push_back(std::chrono::nanoseconds(ProfileClock::now() - submitted).count());
+    }
+  }
+  profile_graph(program.steps, program.launches, {submitted, submitted - called, starts, program.recording != nullptr});
+}
+
+void Engine::run(Program& program) {
+  const auto called = ProfileClock::now();
+  const std::scoped_lock lock(mutex_);
+  if (program.planned_scratch_bytes != scratch_bytes_) plan(program);
+  if (settings().profile.empty())
+    enqueue(program);
+  else
+    run_profiled(program, called);
 }
 
 }  // namespace sickle

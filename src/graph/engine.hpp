@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -32,10 +33,12 @@ class SICKLE_API Engine {
 
  private:
   void plan(Program& program);
+  void enqueue(Program& program);
+  void run_profiled(Program& program, std::chrono::steady_clock::time_point called);
 
   Device& device_;
   std::mutex mutex_;
-  std::shared_ptr<std::byte> codebooks_, counters_, scratch_;
+  std::shared_ptr<std::byte> codebooks_, counters_, tables_, scratch_;
   size_t scratch_bytes_ = 0;
 };
 

@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/launch.hpp"
+
 namespace sickle {
 namespace {
 
 constexpr std::array families{
-    elementwise_ops,
-    norm_ops,
-    sort_ops,
-    sum_ops,
-    copy_ops,
-    outer_product_ops,
+    elementwise_ops, norm_ops, sort_ops, sum_ops, copy_ops, outer_product_ops, product_ops, attention_ops, rope_ops,
 };
 
 const OpRow* row_of(Op op) {
@@ -27,14 +24,21 @@ const OpRow* row_of(Op op) {
 
 }  // namespace
 
-bool plan_node(Plan& plan, const Node& node) {
+bool is_known(const Node& node) {
   const OpRow* row = row_of(node.op);
   if (!row) return false;
   const auto extra_inputs = std::span(node.inputs).subspan(row->inputs);
   const auto extra_parameters = std::as_bytes(std::span(node.raw_parameters)).subspan(row->parameter_bytes);
-  if (std::ranges::any_of(extra_inputs, [](const auto& input) { return input.has_value(); })) return false;
-  if (std::ranges::any_of(extra_parameters, [](std::byte byte) { return byte != std::byte{}; })) return false;
-  return node.output.elements() == 0 || row->plan(plan, node);
+  return std::ranges::none_of(extra_inputs, [](const auto& input) { return input.has_value(); }) &&
+         std::ranges::all_of(extra_parameters, [](std::byte byte) { return byte == std::byte{}; });
+}
+
+void plan_marker(Plan& plan) {
+  for_each(plan, "marker", 1, [](int64_t /*index*/) {});
+}
+
+bool plan_node(Plan& plan, const Node& node) {
+  return is_known(node) && (node.output.elements() == 0 || row_of(node.op)->plan(plan, node));
 }
 
 }  // namespace sickle

@@ -6,8 +6,14 @@
 
 namespace sickle {
 
+// The op has a row, and the node no input or parameter beyond those that the row knows.
+bool is_known(const Node& node);
+
 // Plans one node by its op's row. False if it is refused.
 bool plan_node(Plan& plan, const Node& node);
+
+// An empty launch, whose start is the end of the one before.
+void plan_marker(Plan& plan);
 
 // Each family of ops lists its rows.
 using OpRows = std::span<const OpRow>;
@@ -17,5 +23,8 @@ OpRows sort_ops();
 OpRows sum_ops();
 OpRows copy_ops();
 OpRows outer_product_ops();
+OpRows product_ops();
+OpRows attention_ops();
+OpRows rope_ops();
 
 }  // namespace sickle

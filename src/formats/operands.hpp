@@ -1,0 +1,44 @@
+// Weights as the matrix units take them. F16 stays as it is. All else becomes bf16, whose range is float's:
+// no scale or activation can overflow it, and it rounds less than the 8-bit activations of ggml's own products.
+#pragma once
+
+#include <numeric>
+
+#include "device/async_copy.hpp"
+#include "device/pairs.hpp"
+#include "formats/format.hpp"
+
+namespace sickle {
+
+constexpr Operand operand_for(Type type) { return type == Type::f16 ? Operand::f16 : Operand::bf16; }
+
+// How a run of weights is staged in local memory. Float rows must start on a whole unit.
+template <class F>
+constexpr SpanLayout span_of(int weights) {
+  return {weights / F::block_size * F::block_bytes, Quantized<F> ? std::gcd(F::block_bytes, copy_unit) : copy_unit};
+}
+
+using SlicePairs = Words<slice_size / 2>;
+
+// No integer is converted: a code below 128 under the byte 0x43 is the bf16 number 128 + code.
+template <Quantized F>
+SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
+  constexpr uint32_t both = 0x00010001, one = 0x3f80 * both, minus_zero = 0x8000 * both;
+  // Shifted codes are centred too, which keeps the rounded scale and offset from cancelling.
+  const float offset = slice.offset + F::middle * slice.scale;
+  const uint32_t scales = make_pair<Operand::bf16>(slice.scale, slice.scale);
+  const uint32_t offsets = F::coding == Coding::shifted ? make_pair<Operand::bf16>(offset, offset) : minus_zero;
+  SlicePairs pairs;
+#pragma unroll
+  for (int i = 0; i < slice_size / 2; ++i) {
+    const uint32_t codes = slice.codes[i / 2], spread = i % 2 ? 0x4342 : 0x4140;
+    constexpr bool is_signed = F::coding == Coding::signed_byte;
+    const uint32_t raised = pick_bytes(is_signed ? codes & 0x7f7f7f7f : codes, 0x43434343, spread);
+    // A sign bit under 0xc3 turns -128 into -256.
+    const uint32_t base = is_signed ? pick_bytes(codes & 0x80808080, 0xc3c3c3c3, spread) : (0xc300 + F::middle) * both;
+    pairs[i] = bfloat_pair_fma(bfloat_pair_fma(raised, one, base), scales, offsets);
+  }
+  return pairs;
+}
+
+}  // namespace sickle

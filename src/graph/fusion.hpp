@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/window.hpp"
+#include "kernels/matmul/product.hpp"
+#include "kernels/plan.hpp"
+
+namespace sickle {
+
+// Each fusion plans a whole window as one step, or gives false.
+bool fuse_products(Plan& plan, Window& window);
+bool fuse_heads(Plan& plan, Window& window);
+bool fuse_norm(Plan& plan, Window& window);
+bool fuse_routing(Plan& plan, Window& window);
+bool fuse_expert_sum(Plan& plan, Window& window);
+
+// An RMS_NORM and the MUL by its row of weights, which both products and heads can absorb.
+struct WeightedNorm {
+  const GraphNode *norm, *weighted;
+  InputNorm value;
+};
+
+// Takes the MUL that follows `norm`.
+std::optional<WeightedNorm> take_norm_weight(Window& window, const GraphNode& norm);
+
+}  // namespace sickle

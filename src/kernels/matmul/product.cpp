@@ -1,0 +1,96 @@
+#include "kernels/matmul/product.hpp"
+
+#include "formats/formats.hpp"
+#include "formats/operands.hpp"
+#include "kernels/matmul/general.hpp"
+#include "kernels/matmul/operands.hpp"
+#include "kernels/ops.hpp"
+
+namespace sickle {
+namespace {
+
+struct ProductParameters {
+  int32_t sum_precision;  // sums are float32 whatever is asked
+  int32_t hint;
+  int32_t weight_precision;  // the lowest allowed for each input, as ggml ranks them: a larger number allows less
+  int32_t input_precision;
+};
+constexpr int32_t eight_bit_precision = 30, hadamard_hint = 1;
+
+// Past these the kernels' 32-bit counts would not do.
+constexpr int64_t max_extent = 1 << 28, max_depth = 1 << 22, max_experts = 1 << 11;
+
+bool has_streamable_rows(const Tensor& weights) {
+  int alignment = 0;
+  return WeightFormats::visit(weights.type, [&]<class F>(F) { alignment = span_of<F>(F::block_size).alignment; }) &&
+         weights.has_dense_rows() && weights.rows_aligned_to(alignment);
+}
+
+bool suits_kernels(const Projection& projection, const Tensor& first_weights) {
+  const auto& [weights, output, up, addend] = projection;
+  if (!has_streamable_rows(weights) || output.type != Type::f32 || !output.is_dense()) return false;
+  if (weights.shape[1] > max_extent || output.rows() > max_extent || output.elements() > max_extent * 64) return false;
+  if (weights.shape[2] != first_weights.shape[2] || weights.shape[3] != first_weights.shape[3]) return false;
+  if (up && !(up->type == weights.type && up->shape == weights.shape && up->strides == weights.strides &&
+              has_streamable_rows(*up)))
+    return false;
+  return !addend || (addend->type == Type::f32 && addend->is_dense() && addend->shape[0] == output.shape[0] &&
+                     (addend->rows() == 1 || addend->shape == output.shape));
+}
+
+// Each column of a mat-vec reads its matrix again, so it is for columns that seldom share one.
+bool prefers_vector(const Product& product, const DeviceCaps& caps) {
+  const Columns columns = Columns::of(product);
+  const int matrices = columns.matrices[0] * columns.matrices[1];
+  const Tensor& weights = product.projections.front().weights;
+  if (weights.type == Type::f32) return columns.count() <= 8 * matrices && columns.depth() >= 512;
+  if (caps.matrix_units == MatrixUnits::none) return columns.count() <= 8 * matrices;
+  if (columns.routed) return columns.shape[1] == 1 || 4 * columns.count() <= matrices;
+  return columns.count() == matrices && (matrices == 1 || columns.depth() >= 512);
+}
+
+bool plan_product_node(Plan& plan, const Node& node) {
+  const std::optional<Product> product = Product::of(node);
+  return (product && plan_product(plan, *product)) || plan_general_product(plan, node);
+}
+
+}  // namespace
+
+std::optional<Product> Product::of(const Node& node) {
+  if (node.op != Op::mul_mat && node.op != Op::mul_mat_id) return std::nullopt;
+  const auto parameters = node.parameters<ProductParameters>();
+  for (const int32_t precision : {parameters.weight_precision, parameters.input_precision})
+    if (precision != 0 && precision < eight_bit_precision) return std::nullopt;
+  return Product{.input = node.input(1), .projections = {{node.input(0), node.output}}, .expert_ids = node.inputs[2]};
+}
+
+int hadamard_size(const Node& node) {
+  if (node.op != Op::mul_mat || node.parameters<ProductParameters>().hint != hadamard_hint) return 0;
+  const int64_t size = node.input(0).shape[0];
+  return node.input(0).shape == Extents{size, size, 1, 1} && std::has_single_bit(static_cast<uint64_t>(size))
+             ? static_cast<int>(size)
+             : 0;
+}
+
+bool plan_product(Plan& plan, const Product& product) {
+  const Tensor& input = product.input;
+  const Tensor& weights = product.projections.front().weights;
+  if (!is_float(input.type) || input.shape[0] == 0 || input.shape[0] > max_depth) return false;
+  if (product.expert_ids && weights.shape[2] > max_experts) return false;
+  if (product.gate && !Gate::of(*product.gate)) return false;
+  if (product.norm && (input.shape[0] % 4 != 0 || !product.norm->weight.rows_aligned_to(16))) return false;
+  if (!std::ranges::all_of(product.projections, [&](const Projection& one) { return suits_kernels(one, weights); }))
+    return false;
+  return (prefers_vector(product, plan.caps()) && plan.attempt([&] { return plan_vector_product(plan, product); })) ||
+         plan.attempt([&] { return plan_tiled_product(plan, product); });
+}
+
+OpRows product_ops() {
+  static constexpr OpRow rows[] = {
+      {Op::mul_mat, 2, sizeof(ProductParameters), plan_product_node},
+      {Op::mul_mat_id, 3, sizeof(ProductParameters), plan_product_node},
+  };
+  return rows;
+}
+
+}  // namespace sickle

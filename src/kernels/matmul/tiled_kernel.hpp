@@ -1,0 +1,207 @@
+// Matrix times matrix on the matrix units. The weights are the A operand: each sub-group streams its own rows
+// through local memory and decodes them into registers while the previous step multiplies. The input is the
+// B operand, which the work-group shares.
+#pragma once
+
+#include "device/shared_stream.hpp"
+#include "formats/operands.hpp"
+#include "kernels/launch.hpp"
+#include "kernels/matmul/tiled_output.hpp"
+#include "kernels/matmul/tiled_shape.hpp"
+
+namespace sickle {
+
+template <class F>
+constexpr StageOrder order_of{Quantized<F>};
+
+template <class F>
+constexpr SpanLayout stage_span = span_of<F>(order_of<F>.depth());
+
+// An odd number of units spreads a sub-group's rows over all banks.
+template <class F>
+constexpr int row_pitch = (stage_span<F>.units() | 1) * copy_unit;
+
+// A sub-group's rows, a stage at a time: first the first row of each pair, then the second.
+template <class F>
+class WeightStages {
+ public:
+  static constexpr SpanLayout span = stage_span<F>;
+  static constexpr int pairs_per_sub_group = sub_group_size / quad;
+  static constexpr int side_bytes = pairs_per_sub_group * row_pitch<F>, slot_bytes = 2 * side_bytes;
+
+  SICKLE_INLINE WeightStages(const Item& item, const RowPairs& pairs, int first_pair, int first_byte, int bytes,
+                             std::byte* rings, int depth)
+      : item_(item),
+        pairs_(pairs),
+        first_pair_(first_pair + item.sub_group() * pairs_per_sub_group),
+        fetched_(first_byte),
+        end_(first_byte + bytes),
+        ring_(rings + item.sub_group() * depth * slot_bytes),
+        depth_(depth) {
+#pragma unroll
+    for (int side = 0; side < 2; ++side)
+      addresses_[side] = reinterpret_cast<uintptr_t>(pairs.row(first_pair + item.id() / quad, side)) + first_byte;
+#pragma nounroll
+    for (int slot = 0; slot < depth; ++slot) fetch();
+  }
+
+  // Where this quad's two rows are.
+  SICKLE_INLINE Pack<const std::byte*, 2> next() {
+    wait_for_copies(depth_ - 1);
+    item_.sub_group_barrier();
+    Pack<const std::byte*, 2> rows;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      rows[side] = ring_ + (slot_ * slot_bytes + side * side_bytes + item_.lane() / quad * row_pitch<F> +
+                            static_cast<int>(addresses_[side] & (copy_unit - span.alignment)));
+      addresses_[side] += span.bytes;
+    }
+    return rows;
+  }
+
+  SICKLE_INLINE void release() {
+    item_.sub_group_barrier();
+    fetch();
+  }
+
+ private:
+  // Each half of the sub-group copies one side of every pair.
+  SICKLE_INLINE void fetch() {
+    constexpr int lanes = sub_group_size / 2;
+    const int side = item_.lane() / lanes, lane = item_.lane() % lanes, left = end_ - fetched_;
+    std::byte* slot = ring_ + (slot_ * slot_bytes + side * side_bytes);
+    if (left >= span.bytes &&
+        first_pair_ + pairs_per_sub_group <= (pairs_.gated ? pairs_.outputs : pairs_.outputs / 2)) {
+      const std::byte* from =
+          pairs_.weights + first_pair_ * pairs_.pair_stride + side * pairs_.partner_offset + fetched_;
+#pragma unroll
+      for (int pair = 0; pair < pairs_per_sub_group; ++pair, from += pairs_.pair_stride)
+        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from);
+    } else if (left > 0) {
+#pragma nounroll
+      for (int pair = 0; pair < pairs_per_sub_group; ++pair)
+        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, pairs_.row(first_pair_ + pair, side) + fetched_,
+                                     left);
+    }
+    commit_copies();
+    fetched_ += span.bytes;
+    slot_ = slot_ + 1 == depth_ ? 0 : slot_ + 1;
+  }
+
+  Item item_;
+  RowPairs pairs_;
+  int first_pair_, fetched_, end_;
+  std::byte* ring_;
+  int depth_, slot_ = 0;
+  uint32_t addresses_[2]{};  // their low bits are the rows' skews
+};
+
+struct TiledArguments {
+  Matrices matrices;
+  Tiling tiling;
+  TiledInput input;
+  TiledShape shape;
+  Gate gate;
+  const Codebooks* codebooks;
+  float* partials;
+  uint32_t* counters;
+  int row_bytes;
+  int matrices_in_plane;  // the weights' third extent
+  bool weights_are_ready;
+};
+
+template <class F, int width>
+struct TiledKernel : TiledArguments {
+  static constexpr StageOrder order = order_of<F>;
+  static constexpr int panel_bytes = width * Panel::line_bytes;
+  static constexpr int piece_steps = steps_per_piece(width, order.steps());
+  using InputStream = SharedStream<piece_steps * panel_bytes>;
+  static_assert(InputStream::state_bytes + sizeof(int) <= TiledShape::header_bytes);
+
+  SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    // Work-groups that need the same weights run at the same time. Each expert has weights of its own.
+    const int place = item.group() / shape.splits, split = item.group() % shape.splits;
+    const int tile = tiling.tile_experts ? place / matrices.groups : place % input.tiles;
+    const int group = tiling.tile_experts ? place % matrices.groups : place / input.tiles;
+    RowPairs pairs = matrices.of_group(group);
+    const int first_pair = (group - pairs.first_group) * (item.group_size() / quad);
+    const int first_stage = input.stages * split / shape.splits;
+    const int stages = input.stages * (split + 1) / shape.splits - first_stage;
+
+    if (!weights_are_ready) predecessor.wait(item);
+    if (tiling.tile_experts) {
+      const int expert = tiling.tile_experts[input.first_tile + tile];
+      if (expert == Tiling::unused) return;
+      pairs.select_matrix(expert % matrices_in_plane, 0);
+    } else {
+      const int matrix = (input.first_tile + tile) / tiling.tiles_per_matrix;
+      pairs.select_matrix(matrix % matrices_in_plane, matrix / matrices_in_plane);
+    }
+
+    auto* columns = item.local<TileColumn>(TiledShape::header_bytes);
+    std::byte* panels = Panel::align(item.local(TiledShape::header_bytes + width * sizeof(TileColumn)));
+    const int first_byte = first_stage * stage_span<F>.bytes;
+    WeightStages<F> weights(item, pairs, first_pair, first_byte,
+                            sycl::min(stages * stage_span<F>.bytes, row_bytes - first_byte),
+                            panels + shape.input_slots * piece_steps * panel_bytes, shape.weight_depth);
+    InputStream stream(item, panels, item.local(), shape.input_slots);
+    if (weights_are_ready) predecessor.wait(item);
+    stream.start(input.panels + (int64_t{tile} * input.stages + first_stage) * order.steps() * panel_bytes,
+                 stages * order.steps() / piece_steps);
+    for (int line = item.id(); line < width; line += item.group_size())
+      columns[line] = input.columns[tile * width + line];
+
+    TileSums<width> sums{};
+    multiply(item, weights, stream, stages, sums);
+
+    TileOutput output(item, sums, panels);
+    if (shape.splits > 1 &&
+        !output.gather(partials + int64_t{place} * shape.splits * (item.group_size() / 2 * width), split, shape.splits,
+                       counters[place], item.local<int>(InputStream::state_bytes)))
+      return;
+    output.write<std::min(width / 8, 4)>(pairs, first_pair, columns, gate);
+  }
+
+  SICKLE_INLINE void multiply(const Item& item, WeightStages<F>& weights, InputStream& stream, int stages,
+                              TileSums<width>& sums) const {
+    const int lane = item.id() % quad;
+#pragma nounroll
+    for (int stage = 0; stage < stages; ++stage) {
+      const Pack<const std::byte*, 2> rows = weights.next();
+      const std::byte* piece = nullptr;
+      std::conditional_t<Quantized<F>, Slice, SlicePairs> loaded[2][2];
+#pragma unroll
+      for (int step = 0; step < order.steps(); ++step) {
+        // Neighbouring slices are loaded together, since they share scales and often bytes.
+        if (step % 2 == 0) {
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            if constexpr (Quantized<F>)
+              loaded[i % 2][i / 2] = unpack_run<F>(rows[i / 2], lane, step + i % 2, *codebooks);
+            else
+              loaded[i % 2][i / 2] = load<SlicePairs>(rows[i / 2] + order.slice(lane, i % 2) * sizeof(SlicePairs));
+          }
+        }
+        Pack<TileRows, 4> parts;
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+          SlicePairs pairs;
+          if constexpr (Quantized<F>)
+            pairs = to_pairs<F>(loaded[step % 2][side]);
+          else
+            pairs = loaded[step % 2][side];
+#pragma unroll
+          for (int i = 0; i < slice_size / 2; ++i) parts[i / 2][i % 2 * 2 + side] = pairs[i];
+        }
+        if (step % piece_steps == 0) piece = stream.next();
+        start_tile_product<operand_for(F::type)>(item, sums, parts, piece + step % piece_steps * panel_bytes);
+        if (step == order.steps() - 1) weights.release();
+        finish_tile_products<1>(sums);
+        if (step % piece_steps == 0 && (step > 0 || stage > 0)) stream.release();
+      }
+    }
+    finish_tile_products<0>(sums);
+  }
+};
+
+}  // namespace sickle

@@ -1,0 +1,129 @@
+// The end of a tiled product. The sums pass through local memory, so that they leave in whole lines, and so that
+// this code is one small loop whatever the tile's width.
+#pragma once
+
+#include "device/arrival.hpp"
+#include "kernels/matmul/tiled_input.hpp"
+
+namespace sickle {
+
+class TileOutput {
+ public:
+  static constexpr int pitch(int rows) { return rows + 4; }
+  static constexpr int local_bytes(int rows, int width) {
+    return pitch(rows) * width * static_cast<int>(sizeof(float));
+  }
+
+  // Collective. A quad's two rows are its pair, and stand side by side.
+  template <int width>
+  SICKLE_INLINE TileOutput(const Item& item, TileSums<width>& sums, std::byte* local)
+      : item_(item),
+        sums_(reinterpret_cast<float*>(local)),
+        rows_(item.group_size() / 2),
+        width_(width),
+        row_(item.id() % (rows_ / 4) * 4),
+        first_line_(item.id() / (rows_ / 4)) {
+    item.barrier();
+#pragma unroll
+    for (int i = 0; i < sums.per_row; ++i)
+      store(sums_ + sums.column(item, i) * pitch(rows_) + item.id() / quad * 2,
+            Pack<float, 2>{sums.at(0, i), sums.at(1, i)});
+    item.barrier();
+  }
+
+  // Adds up the tiles of work-groups that each took a part of the depth, always in the same order.
+  // False in all but the one that ends up with the total.
+  SICKLE_INLINE bool gather(float* partials, int split, int splits, uint32_t& counter, int* flag) {
+    const int tile = rows_ * width_;
+    for (int line = first_line_; line < width_; line += lines_at_once)
+      store(partials + split * tile + line * rows_ + row_, four(line));
+    if (!is_last_to_arrive(item_, counter, splits, flag)) return false;
+#pragma nounroll
+    for (int line = first_line_; line < width_; line += 2 * lines_at_once) {
+      Four totals[2]{};
+#pragma unroll 4
+      for (int other = 0; other < splits; ++other) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          add(totals[i], load<Four>(partials + other * tile + (line + i * lines_at_once) * rows_ + row_));
+      }
+      four(line) = totals[0];
+      four(line + lines_at_once) = totals[1];
+    }
+    return true;
+  }
+
+  template <int in_flight>
+  SICKLE_INLINE void write(const RowPairs& pairs, int first_pair, const TileColumn* columns, const Gate& gate) {
+    const int per_item = pairs.gated ? 2 : 4;
+    const int first = (2 * first_pair + row_) / 4 * per_item;
+    if (first >= pairs.outputs) return;
+    const bool is_aligned =
+        ((reinterpret_cast<uintptr_t>(pairs.output) | reinterpret_cast<uintptr_t>(pairs.addend)) % 16 |
+         pairs.outputs % 4) == 0;
+    if (!is_aligned) return write_singly(pairs, first, columns, gate);
+#pragma nounroll
+    for (int line = first_line_; line < width_; line += in_flight * lines_at_once) {
+      // The addend may be the output, so the compiler will not gather these loads by itself.
+      Four addends[in_flight]{};
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        const int64_t index = columns[line + i * lines_at_once].index;
+        if (pairs.addend && index >= 0) addends[i] = load<Four>(pairs.addend + index * pairs.addend_stride + first);
+      }
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        const TileColumn column = columns[line + i * lines_at_once];
+        if (column.index < 0) continue;
+        Four values = scaled(line + i * lines_at_once, column.scale);
+        float* output = pairs.output + int64_t{column.index} * pairs.outputs + first;
+        if (pairs.gated) {
+          store(output, Pack<float, 2>{gate(values[0], values[1]), gate(values[2], values[3])});
+        } else {
+          add(values, addends[i]);
+          store(output, values);
+        }
+      }
+    }
+  }
+
+ private:
+  using Four = Pack<float, 4>;
+  static constexpr int lines_at_once = 8;  // a line has half as many sums as the group has work-items
+
+  SICKLE_INLINE Four& four(int line) { return *reinterpret_cast<Four*>(sums_ + line * pitch(rows_) + row_); }
+
+  SICKLE_INLINE static void add(Four& total, const Four& more) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) total[i] += more[i];
+  }
+
+  // A scale of zero marks a column with no expert, whose sums mean nothing.
+  SICKLE_INLINE Four scaled(int line, float scale) {
+    Four values = four(line);
+#pragma unroll
+    for (float& value : values.at) value = scale == 0 ? 0 : value * scale;
+    return values;
+  }
+
+  SICKLE_INLINE void write_singly(const RowPairs& pairs, int first, const TileColumn* columns, const Gate& gate) {
+#pragma nounroll
+    for (int line = first_line_; line < width_; line += lines_at_once) {
+      const int64_t index = columns[line].index;
+      if (index < 0) continue;
+      const float* values = (four(line) = scaled(line, columns[line].scale)).at;
+#pragma nounroll
+      for (int i = 0; i < sycl::min(pairs.gated ? 2 : 4, pairs.outputs - first); ++i) {
+        const float addend = pairs.addend ? pairs.addend[index * pairs.addend_stride + first + i] : 0;
+        pairs.output[index * pairs.outputs + first + i] =
+            pairs.gated ? gate(values[2 * i], values[2 * i + 1]) : values[i] + addend;
+      }
+    }
+  }
+
+  Item item_;
+  float* sums_;
+  int rows_, width_, row_, first_line_;
+};
+
+}  // namespace sickle

@@ -1,0 +1,46 @@
+// How a tiled product is cut up. Pure arithmetic, for any device's capabilities.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "device/caps.hpp"
+
+namespace sickle {
+
+constexpr std::array tile_widths{16, 32, 64, 128, 256};
+
+// Up to this width a work-item needs no more than 128 registers.
+constexpr int max_tiled_group_size(int width) { return width <= 128 ? 512 : 256; }
+
+// The input arrives some steps at a time when its panels are small.
+constexpr int steps_per_piece(int width, int steps_per_stage) {
+  return width >= 128 ? 1 : width == 64 ? 2 : steps_per_stage;
+}
+
+struct TiledProblem {
+  std::array<int, 3> pairs;  // of rows, in each matrix of the launch
+  int stages;
+  int steps_per_stage;
+  int row_pitch;  // of a stage's weights in local memory
+  int columns;
+  int matrices;  // that the columns are spread over
+  bool routed;
+};
+
+struct TiledShape {
+  static constexpr int header_bytes = 256;  // before the tile's columns
+
+  int width;
+  int group_size;    // a quad has a pair of rows
+  int splits;        // of the depth
+  int weight_depth;  // stages in flight
+  int input_slots;
+  int local_bytes;
+};
+
+// The quickest shape by a model of the device, of this width if one is given.
+std::optional<TiledShape> choose_tiled_shape(const TiledProblem& problem, const DeviceCaps& caps,
+                                             std::optional<int> width = std::nullopt);
+
+}  // namespace sickle

@@ -1,0 +1,98 @@
+#include <cmath>
+
+#include "support/harness.hpp"
+
+namespace sickle::test {
+namespace {
+
+// ggml's own bound. Its CPU backend sums F16 values in F16.
+constexpr double attention_error = 5e-4;
+
+struct Case {
+  int64_t head_size = 64, tokens = 20, keys = 192, kv_heads = 2, sharing = 2, batches = 1;
+  ggml_type key_type = GGML_TYPE_F16, value_type = GGML_TYPE_F16;
+  std::function<bool(int64_t token, int64_t key)> is_visible;  // without it there is no mask
+  bool sinks = false;
+  float max_bias = 0, soft_cap = 0, query_range = 1;
+
+  ggml_tensor* operator()(Builder& g) const {
+    constexpr std::array heads_first{0, 2, 1, 3};
+    ggml_tensor* q = g.permuted(GGML_TYPE_F32, {head_size, tokens, kv_heads * sharing, batches}, heads_first,
+                                uniform(-4 * query_range, 4 * query_range));
+    ggml_tensor* k = g.permuted(key_type, {head_size, keys, kv_heads, batches}, heads_first);
+    ggml_tensor* v = g.permuted(value_type, {head_size, keys, kv_heads, batches}, heads_first);
+    const Fill mask_values = generated([*this](int64_t index, Random& random) {
+      if (!is_visible(index / keys % tokens, index % keys)) return -double{INFINITY};
+      return max_bias > 0 ? random.real(-2, 0) : 0;
+    });
+    ggml_tensor* mask = is_visible ? g.tensor(GGML_TYPE_F16, {keys, tokens, 1, batches}, mask_values) : nullptr;
+    const float scale = 1 / std::sqrt(static_cast<float>(head_size)) / query_range;
+    ggml_tensor* result = ggml_flash_attn_ext(g, q, k, v, mask, scale, max_bias, soft_cap);
+    if (sinks) ggml_flash_attn_ext_add_sinks(result, g.tensor(GGML_TYPE_F32, {kv_heads * sharing}, uniform(-3, 6)));
+    return result;
+  }
+};
+
+bool causal(int64_t token, int64_t key) { return key <= 100 + token; }
+
+TEST(Attention, RandomShapes) {
+  Random random(1);
+  for (int i = 0; i < 40; ++i) {
+    Case one{.head_size = random.pick({40, 64, 80, 128, 256, 320}),
+             .tokens = random.pick({1, 3, 19, 70}),
+             .keys = random.pick({2, 113, 200, 640}),
+             .kv_heads = random.between(1, 2),
+             .sharing = random.pick({1, 3, 4, 20}),
+             .batches = random.between(1, 2),
+             .sinks = random.chance(),
+             .soft_cap = random.pick({0.F, 0.F, 5.F})};
+    if (one.sharing == 20) one.tokens = 1;
+    if (random.chance(0.8)) one.is_visible = causal, one.max_bias = random.pick({0.F, 8.F});
+    EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error})) << "case " << i;
+  }
+}
+
+TEST(Attention, EveryCacheType) {
+  for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
+                               GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL})
+    for (const int64_t tokens : {1, 20}) {
+      const Case one{.head_size = 96,
+                     .tokens = tokens,
+                     .key_type = type,
+                     .value_type = tokens == 1 ? type : GGML_TYPE_F16,
+                     .is_visible = causal};
+      EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error})) << ggml_type_name(type);
+    }
+}
+
+TEST(Attention, MaskedRowsAreZeros) {
+  for (const bool sinks : {false, true}) {
+    const Case one{
+        .tokens = 64, .is_visible = [](int64_t token, int64_t /*key*/) { return token >= 14; }, .sinks = sinks};
+    EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error}));
+    const Values result = result_of(one);
+    for (int64_t i = 0; i < 14 * one.head_size * one.kv_heads * one.sharing; ++i) ASSERT_EQ(result[i], 0) << i;
+  }
+}
+
+// Few rows and many keys make work-groups share the keys, some of them with nothing to see.
+TEST(Attention, LongSparseCache) {
+  for (const int64_t first_visible : {0, 512, 1950}) {
+    const Case one{
+        .tokens = 1, .keys = 2048, .kv_heads = 1, .sharing = 16, .is_visible = [=](int64_t /*token*/, int64_t key) {
+          return key >= first_visible && key / 200 != 4;
+        }};
+    EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error, .runs = 3}));
+  }
+}
+
+TEST(Attention, QueriesFarBeyondHalfRange) {
+  for (const int64_t tokens : {1, 20}) {
+    const Values expected = result_of(Case{.tokens = tokens, .is_visible = causal});
+    EXPECT_TRUE(matches(Case{.tokens = tokens, .is_visible = causal, .query_range = 0x1p40F},
+                        [&] { return Values(expected); }));
+  }
+}
+
+}  // namespace
+}  // namespace sickle::test
