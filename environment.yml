@@ -2,7 +2,6 @@
 name: sickle
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - dpcpp_linux-64=2025.3.2
   - gxx_linux-64=14.4

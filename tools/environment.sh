@@ -43,7 +43,7 @@ install_toolchain() {
   mkdir -p "$cache/mamba"
   ln --symbolic --force "$HOME"/.{condarc,mambarc,config} "$cache/mamba"
   HOME=$cache/mamba MAMBA_ROOT_PREFIX=$cache/mamba CONDA_PKGS_DIRS=$cache/packages \
-    MAMBA_ALWAYS_YES=true CONDA_ALWAYS_YES=true \
+    MAMBA_ALWAYS_YES=true CONDA_ALWAYS_YES=true CONDA_CHANNEL_PRIORITY=strict \
     "$installer" env create --prefix "$toolchain" --file "$checkout/environment.yml" >&2 ||
     fail "could not install the tools; the next run starts again from the packages already downloaded"
   touch "$toolchain/.complete"
