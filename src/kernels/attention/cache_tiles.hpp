@@ -50,7 +50,7 @@ struct DirectTiles {
     int key = item.id() / units;
     if (first_key + keys_per_tile <= rows.count && rows.head_size == width) {
       const std::byte* from = rows.first + (first_key + key) * rows.stride + unit * copy_unit;
-#pragma unroll 4
+#pragma nounroll
       for (; key < keys_per_tile; key += keys_at_once, from += keys_at_once * rows.stride)
         start_copy(slot + TilePanels<width>::offset(key, unit), from);
     } else {
