@@ -161,7 +161,7 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
     groups += ceil_div(chain.input.rows(), sub_groups);
   }
   if (groups >= INT32_MAX) return false;
-  launch<Bounds{.max_group_size = 128, .resident_groups = 10}>(
+  launch<Bounds{.max_group_size = 128, .resident_groups = 8}>(
       plan, "heads", {groups, sub_groups * plan.caps().sub_group_size, sub_groups * head_size * sizeof(float)}, kernel);
   return true;
 }
