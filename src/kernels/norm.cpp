@@ -79,10 +79,6 @@ bool plan_group_norm(Plan& plan, const Node& node) {
   return normalize_groups(0, size, shape[2] / size) && normalize_groups(shape[2] / size * size, shape[2] % size, 1);
 }
 
-struct SoftmaxParameters {
-  float scale, max_bias;
-};
-
 bool plan_soft_max(Plan& plan, const Node& node) {
   const Tensor& output = node.output;
   const std::optional<Tensor>& mask = node.inputs[1];

@@ -17,14 +17,20 @@ void plan_marker(Plan& plan);
 
 // Each family of ops lists its rows.
 using OpRows = std::span<const OpRow>;
-OpRows elementwise_ops();
-OpRows norm_ops();
-OpRows sort_ops();
-OpRows sum_ops();
+OpRows attention_ops();
+OpRows convolution_ops();
 OpRows copy_ops();
+OpRows deepseek_ops();
+OpRows elementwise_ops();
+OpRows layout_ops();
+OpRows norm_ops();
 OpRows outer_product_ops();
 OpRows product_ops();
-OpRows attention_ops();
+OpRows recurrent_ops();
+OpRows resample_ops();
 OpRows rope_ops();
+OpRows sort_ops();
+OpRows sum_ops();
+OpRows train_ops();
 
 }  // namespace sickle

@@ -7,6 +7,10 @@
 
 namespace sickle {
 
+struct SoftmaxParameters {
+  float scale, max_bias;
+};
+
 // What turns a row's logits into probabilities. A row of nothing but -infinity gives zeros.
 class Softmax {
  public:

@@ -1,0 +1,397 @@
+// Convolutions, and the unfolding of images into columns that turns them into matrix products. One and two
+// dimensions are special cases of three.
+#include "kernels/ops.hpp"
+#include "kernels/runs.hpp"
+#include "kernels/window.hpp"
+
+namespace sickle {
+namespace {
+
+// Floats by place and by two more indices: channel and image, or for filters the input and the output channel.
+struct Volume {
+  std::byte* data;
+  int64_t x, y, z, channel, outer;  // strides
+  Type type;
+
+  // ggml leaves out the spatial dimensions that an op lacks, and with three of them joins the last two indices.
+  static Volume of(const Tensor& tensor, int dimensions, int64_t channels) {
+    const Extents& s = tensor.strides;
+    if (dimensions == 1) return {tensor.data, s[0], 0, 0, s[1], s[2], tensor.type};
+    if (dimensions == 2) return {tensor.data, s[0], s[1], 0, s[2], s[3], tensor.type};
+    return {tensor.data, s[0], s[1], s[2], s[3], s[3] * channels, tensor.type};
+  }
+
+  [[nodiscard]] int64_t offset(int64_t at_x, int64_t at_y, int64_t at_z, int64_t at_channel, int64_t at_outer) const {
+    return at_x * x + at_y * y + at_z * z + at_channel * channel + at_outer * outer;
+  }
+
+  [[nodiscard]] float read(int64_t offset) const { return load_float(data + offset, type); }
+};
+
+// Every placement of a window over a batch of images. A patch is what one placement covers, in all channels.
+struct Patches {
+  WindowAxis x, y, z;
+  int64_t channels, images;
+
+  [[nodiscard]] Extents taps() const { return {x.taps, y.taps, z.taps, channels}; }
+  [[nodiscard]] Extents placements() const { return {x.positions, y.positions, z.positions, images}; }
+  [[nodiscard]] int64_t size() const { return x.taps * y.taps * z.taps * channels; }
+  [[nodiscard]] int64_t count() const { return x.positions * y.positions * z.positions * images; }
+  [[nodiscard]] bool fit_int() const { return x.fits_int() && y.fits_int() && z.fits_int(); }
+
+  // Zero in the padding.
+  [[nodiscard]] SICKLE_INLINE float read(const Volume& image, const Coordinates& place, const Coordinates& tap) const {
+    const int at_x = x.sample(place.i0, tap.i0);
+    const int at_y = y.sample(place.i1, tap.i1);
+    const int at_z = z.sample(place.i2, tap.i2);
+    return x.has(at_x) && y.has(at_y) && z.has(at_z) ? image.read(image.offset(at_x, at_y, at_z, tap.i3, place.i3)) : 0;
+  }
+};
+
+template <int dimensions>
+struct Sliding {
+  int32_t stride[dimensions], padding[dimensions], dilation[dimensions];
+
+  [[nodiscard]] WindowAxis axis(int d, int64_t length, int64_t taps, int64_t positions) const {
+    return {length, taps, positions, stride[d], padding[d], dilation[d]};
+  }
+
+  [[nodiscard]] WindowAxis axis(int d, const Tensor& image, const Tensor& filters, const Tensor& output) const {
+    return axis(d, image.shape[d], filters.shape[d], output.shape[d]);
+  }
+};
+
+struct Unfolding {
+  Sliding<2> sliding;
+  int32_t is_2d;
+
+  [[nodiscard]] int dimensions() const { return is_2d ? 2 : 1; }
+
+  [[nodiscard]] Patches patches(const Tensor& image, const Tensor& filters, const Tensor& columns) const {
+    const WindowAxis x = sliding.axis(0, image.shape[0], filters.shape[0], columns.shape[1]);
+    if (!is_2d) return {x, {}, {}, image.shape[1], image.shape[2]};
+    return {x, sliding.axis(1, image.shape[1], filters.shape[1], columns.shape[2]), {}, image.shape[2], image.shape[3]};
+  }
+};
+
+bool holds_patches(const Tensor& columns, const Patches& patches) {
+  return are_float(columns) && columns.is_dense() && columns.shape[0] == patches.size() &&
+         columns.rows() == patches.count();
+}
+
+// Lanes lie along a patch, so that they write together. Each serves a strip of placements with one set of divisions.
+bool unfold(Plan& plan, std::string_view name, const Patches& patches, const Volume& image, const Tensor& columns) {
+  constexpr int strip = 8;
+  if (!is_float(image.type) || !holds_patches(columns, patches) || !patches.fit_int()) return false;
+  Extents strips = patches.placements();
+  strips[0] = ceil_div(strips[0], strip);
+  const int64_t count = patches.size() * strips[0] * strips[1] * strips[2] * strips[3];
+  for_each(
+      plan, name, count,
+      [=, size = Divisor(patches.size()), taps = Indexer(patches.taps()), places = Indexer(strips)](int64_t index) {
+        const auto [strip_index, tap_index] = size.divide(index);
+        const Coordinates tap = taps.element(tap_index);
+        Coordinates at = places.element(strip_index);
+        at.i0 *= strip;
+        Run<strip> values;
+#pragma unroll
+        for (int i = 0; i < strip; ++i) values[i] = patches.read(image, {at.i0 + i, at.i1, at.i2, at.i3}, tap);
+        const int64_t line = (at.i3 * patches.z.positions + at.i2) * patches.y.positions + at.i1;
+        const int64_t first = (line * patches.x.positions + at.i0) * size.value() + tap_index;
+        const FloatRow to{columns.data + first * columns.block_bytes, size.value() * columns.block_bytes, columns.type};
+#pragma unroll
+        for (int i = 0; i < strip; ++i)
+          if (at.i0 + i < patches.x.positions) to.write<1>(i, {values[i]});
+      });
+  return true;
+}
+
+bool plan_im2col(Plan& plan, const Node& node) {
+  const auto unfolding = node.parameters<Unfolding>();
+  const Patches patches = unfolding.patches(node.input(1), node.input(0), node.output);
+  return unfold(plan, "im2col", patches, Volume::of(node.input(1), unfolding.dimensions(), 0), node.output);
+}
+
+struct Unfolding3d {
+  Sliding<3> sliding;
+  int32_t channels;
+};
+
+bool plan_im2col_3d(Plan& plan, const Node& node) {
+  const auto parameters = node.parameters<Unfolding3d>();
+  const Tensor& image = node.input(1);
+  if (parameters.channels <= 0 || image.shape[3] < parameters.channels) return false;
+  const int64_t images = image.shape[3] / parameters.channels;
+  const Extents positions{node.output.shape[1], node.output.shape[2], node.output.shape[3] / images};
+  const auto axis = [&](int d) {
+    return parameters.sliding.axis(d, image.shape[d], node.input(0).shape[d], positions[d]);
+  };
+  return unfold(plan, "im2col_3d", {axis(0), axis(1), axis(2), parameters.channels, images},
+                Volume::of(image, 3, parameters.channels), node.output);
+}
+
+// The transpose of unfolding, in one or two dimensions: each sample gathers what was copied from it.
+bool fold(Plan& plan, std::string_view name, const Patches& patches, const Tensor& columns, const Tensor& image) {
+  if (!are_float(image) || !image.is_dense() || !holds_patches(columns, patches)) return false;
+  const WindowAxis& x = patches.x;
+  const WindowAxis& y = patches.y;
+  if (!x.is_reversible() || !y.is_reversible()) return false;
+  const FloatRow values{columns.data, columns.block_bytes, columns.type};
+  generate(plan, name, reshaped(image, {x.length, y.length, patches.channels, patches.images}),
+           [=, size = patches.size()](const Coordinates& at) {
+             float sum = 0;
+             y.for_each_cover(at.i1, [&](int position_y, int tap_y) {
+               x.for_each_cover(at.i0, [&](int position_x, int tap_x) {
+                 const int64_t patch = (at.i3 * y.positions + position_y) * x.positions + position_x;
+                 sum += values[patch * size + (at.i2 * y.taps + tap_y) * x.taps + tap_x];
+               });
+             });
+             return sum;
+           });
+  return true;
+}
+
+bool plan_im2col_back(Plan& plan, const Node& node) {
+  const Patches patches = node.parameters<Unfolding>().patches(node.output, node.input(1), node.input(0));
+  return fold(plan, "im2col_back", patches, node.input(0), node.output);
+}
+
+struct Folding {
+  int32_t stride, channels, padding;
+};
+
+bool plan_col2im(Plan& plan, const Node& node) {
+  const auto [stride, channels, padding] = node.parameters<Folding>();
+  const Tensor& columns = node.input(0);
+  if (channels <= 0) return false;
+  const WindowAxis x{node.output.shape[0], columns.shape[0] / channels, columns.shape[1], stride, padding};
+  return fold(plan, "col2im_1d", {x, {}, {}, channels, 1}, columns, node.output);
+}
+
+// A transposed convolution of stride s is s ordinary ones along each axis, whose taps and outputs interleave.
+struct Phases {
+  int64_t count = 1;
+  int64_t taps = INT64_MAX, outputs = INT64_MAX;  // of all phases together
+};
+
+struct Convolution {
+  Patches patches;
+  Volume image, filters, output;
+  int64_t filter_count;
+  Phases x_phases, y_phases;
+};
+
+// The product of filters and patches, with patches read straight from the image. A work-group is a square. In each
+// step its rows bring one tap each into local memory, and then each row applies its own filters.
+template <int filters_per_row>
+struct ConvolveTiles {
+  static constexpr int side = 16;
+  static constexpr int patches_per_column = 4;
+  static constexpr int tile_patches = side * patches_per_column;
+  static constexpr int tile_filters = side * filters_per_row;
+
+  struct Staged {
+    Run<patches_per_column> samples[side][side];
+    Run<filters_per_row> weights[side][side];
+  };
+
+  Convolution c;
+  Indexer tiles, places, taps;
+
+  static void add_to(Plan& plan, std::string_view name, const Convolution& c) {
+    const Extents tiles{ceil_div(c.filter_count, tile_filters), c.x_phases.count, c.y_phases.count,
+                        ceil_div(c.patches.count(), tile_patches)};
+    launch(plan, name, {tiles[0] * tiles[1] * tiles[2] * tiles[3], side * side, sizeof(Staged)},
+           ConvolveTiles{c, Indexer(tiles), Indexer(c.patches.placements()), Indexer(c.patches.taps())});
+  }
+
+  void operator()(const Item& item) const {
+    const auto [filter_tile, phase_x, phase_y, patch_tile] = tiles.element(item.group());
+    const int column = item.id() % side;
+    const int row = item.id() / side;
+    Staged& staged = *item.local<Staged>();
+    Coordinates at[patches_per_column];
+#pragma unroll
+    for (int p = 0; p < patches_per_column; ++p) at[p] = places.element(patch_tile * tile_patches + p * side + column);
+
+    float sums[filters_per_row][patches_per_column] = {};
+    for (int64_t first_tap = 0; first_tap < c.patches.size(); first_tap += side) {
+      const Coordinates tap = taps.element(first_tap + row);
+      const int64_t tap_x = tap.i0 * c.x_phases.count + phase_x;
+      const int64_t tap_y = tap.i1 * c.y_phases.count + phase_y;
+      const bool is_tap = first_tap + row < c.patches.size() && tap_x < c.x_phases.taps && tap_y < c.y_phases.taps;
+      Run<patches_per_column> samples{};
+      Run<filters_per_row> weights{};
+#pragma unroll
+      for (int p = 0; p < patches_per_column; ++p)
+        if (is_tap && at[p].i3 < c.patches.images) samples[p] = c.patches.read(c.image, at[p], tap);
+#pragma unroll
+      for (int f = 0; f < filters_per_row; ++f)
+        if (const int64_t filter = filter_tile * tile_filters + column * filters_per_row + f;
+            is_tap && filter < c.filter_count)
+          weights[f] = c.filters.read(c.filters.offset(tap_x, tap_y, tap.i2, tap.i3, filter));
+      item.barrier();
+      staged.samples[row][column] = samples;
+      staged.weights[row][column] = weights;
+      item.barrier();
+#pragma unroll
+      for (int k = 0; k < side; ++k) {
+        samples = staged.samples[k][column];
+        weights = staged.weights[k][row];
+#pragma unroll
+        for (int f = 0; f < filters_per_row; ++f)
+#pragma unroll
+          for (int p = 0; p < patches_per_column; ++p) sums[f][p] += weights[f] * samples[p];
+      }
+    }
+
+#pragma unroll
+    for (int p = 0; p < patches_per_column; ++p) {
+      const int64_t x = at[p].i0 * c.x_phases.count + phase_x;
+      const int64_t y = at[p].i1 * c.y_phases.count + phase_y;
+      if (at[p].i3 >= c.patches.images || x >= c.x_phases.outputs || y >= c.y_phases.outputs) continue;
+#pragma unroll
+      for (int f = 0; f < filters_per_row; ++f)
+        if (const int64_t filter = filter_tile * tile_filters + row * filters_per_row + f; filter < c.filter_count)
+          store_float(c.output.data + c.output.offset(x, y, at[p].i2, filter, at[p].i3), c.output.type, sums[f][p]);
+    }
+  }
+};
+
+bool convolve(Plan& plan, std::string_view name, const Convolution& c) {
+  if (!are_float(c.image, c.filters, c.output) || !c.patches.fit_int()) return false;
+  if (c.filter_count <= ConvolveTiles<1>::tile_filters)
+    ConvolveTiles<1>::add_to(plan, name, c);
+  else
+    ConvolveTiles<4>::add_to(plan, name, c);
+  return true;
+}
+
+bool plan_conv_2d(Plan& plan, const Node& node) {
+  const Tensor& filters = node.input(0);
+  const Tensor& image = node.input(1);
+  const auto axis = [&](int d) { return node.parameters<Sliding<2>>().axis(d, image, filters, node.output); };
+  return convolve(plan, "conv_2d",
+                  {{axis(0), axis(1), {}, image.shape[2], image.shape[3]},
+                   Volume::of(image, 2, 0),
+                   Volume::of(filters, 2, 0),
+                   Volume::of(node.output, 2, 0),
+                   filters.shape[3]});
+}
+
+struct Convolution3d {
+  Sliding<3> sliding;
+  int32_t channels, images, filters;
+};
+
+bool plan_conv_3d(Plan& plan, const Node& node) {
+  const auto p = node.parameters<Convolution3d>();
+  const auto axis = [&](int d) { return p.sliding.axis(d, node.input(1), node.input(0), node.output); };
+  return convolve(plan, "conv_3d",
+                  {{axis(0), axis(1), axis(2), p.channels, p.images},
+                   Volume::of(node.input(1), 3, p.channels),
+                   Volume::of(node.input(0), 3, p.channels),
+                   Volume::of(node.output, 3, p.filters),
+                   p.filters});
+}
+
+// Each phase sees every stride-th tap, running backwards over the image.
+bool convolve_transposed(Plan& plan, const Node& node, int dimensions, int stride) {
+  if (stride <= 0) return false;
+  const Extents& image = node.input(1).shape;
+  const Extents& filters = node.input(0).shape;
+  const Extents& output = node.output.shape;
+  const auto axis = [&](int d) {
+    if (d >= dimensions) return WindowAxis{};
+    return WindowAxis{image[d], ceil_div(filters[d], stride), ceil_div(output[d], stride), 1, 0, -1};
+  };
+  const auto phases = [&](int d) { return d < dimensions ? Phases{stride, filters[d], output[d]} : Phases{}; };
+  Volume weights = Volume::of(node.input(0), dimensions, 0);
+  std::swap(weights.channel, weights.outer);
+  return convolve(plan, name_of(node.op),
+                  {{axis(0), axis(1), {}, image[dimensions], image[dimensions + 1]},
+                   Volume::of(node.input(1), dimensions, 0),
+                   weights,
+                   Volume::of(node.output, dimensions, 0),
+                   output[dimensions],
+                   phases(0),
+                   phases(1)});
+}
+
+bool plan_conv_transpose_1d(Plan& plan, const Node& node) {
+  const auto sliding = node.parameters<Sliding<1>>();
+  return sliding.padding[0] == 0 && sliding.dilation[0] == 1 && convolve_transposed(plan, node, 1, sliding.stride[0]);
+}
+
+bool plan_conv_transpose_2d(Plan& plan, const Node& node) {
+  return convolve_transposed(plan, node, 2, node.parameters<int32_t>());
+}
+
+bool plan_conv_depthwise(Plan& plan, const Node& node) {
+  const Tensor& filters = node.input(0);
+  const Tensor& image = node.input(1);
+  const WindowAxis x = node.parameters<Sliding<2>>().axis(0, image, filters, node.output);
+  const WindowAxis y = node.parameters<Sliding<2>>().axis(1, image, filters, node.output);
+  if (!are_float(filters, image, node.output) || !x.fits_int() || !y.fits_int()) return false;
+  // Lanes follow the output's order in memory.
+  Tensor output = node.output;
+  const bool channels_first = output.strides[2] < output.strides[0];
+  if (channels_first)
+    for (Extents* order : {&output.shape, &output.strides}) std::rotate(order->begin(), &(*order)[2], &(*order)[3]);
+  generate(plan, "conv_2d_dw", output, [=](Coordinates at) {
+    if (channels_first) at = {at.i1, at.i2, at.i0, at.i3};
+    float sum = 0;
+    y.for_each_tap(at.i1, [&](int sample_y, int tap_y) {
+      x.for_each_tap(at.i0, [&](int sample_x, int tap_x) {
+        sum += load_float(address(filters, {tap_x, tap_y, 0, at.i2}), filters.type) *
+               load_float(address(image, {sample_x, sample_y, at.i2, at.i3}), image.type);
+      });
+    });
+    return sum;
+  });
+  return true;
+}
+
+// Mamba's depthwise convolution along time, which also transposes. Lanes lie along time, so that they read together.
+bool plan_ssm_conv(Plan& plan, const Node& node) {
+  const Tensor& signal = node.input(0);
+  const Tensor& filters = node.input(1);
+  if (!are_f32(signal, filters, node.output)) return false;
+  const FloatView to(node.output);
+  const Extents& shape = node.output.shape;
+  with_run_length(to.has_long_runs(), [&](auto n) {
+    const Indexer indexer({shape[1], shape[0] / n, shape[2], 1});
+    for_each(plan, "ssm_conv", node.output.elements() / n, [=](int64_t index) {
+      const Coordinates at = indexer.element(index);
+      constexpr int channels = decltype(n)::value;
+      const int64_t first = at.i1 * channels;
+      Run<channels> sums{};
+#pragma unroll 4
+      for (int64_t tap = 0; tap < filters.shape[0]; ++tap)
+#pragma unroll
+        for (int c = 0; c < channels; ++c)
+          sums[c] += signal.at<float>(at.i0 + tap, first + c, at.i2) * filters.at<float>(tap, first + c);
+      to.from({first, at.i0, at.i2, 0}).write(0, sums);
+    });
+  });
+  return true;
+}
+
+constexpr OpRow rows[] = {
+    {Op::im2col, 2, sizeof(Unfolding), plan_im2col},
+    {Op::im2col_3d, 2, sizeof(Unfolding3d), plan_im2col_3d},
+    {Op::im2col_back, 2, sizeof(Unfolding), plan_im2col_back},
+    {Op::col2im_1d, 1, sizeof(Folding), plan_col2im},
+    {Op::conv_2d, 2, sizeof(Sliding<2>), plan_conv_2d},
+    {Op::conv_3d, 2, sizeof(Convolution3d), plan_conv_3d},
+    {Op::conv_transpose_1d, 2, sizeof(Sliding<1>), plan_conv_transpose_1d},
+    {Op::conv_transpose_2d, 2, sizeof(int32_t), plan_conv_transpose_2d},
+    {Op::conv_2d_dw, 2, sizeof(Sliding<2>), plan_conv_depthwise},
+    {Op::ssm_conv, 2, 0, plan_ssm_conv},
+};
+
+}  // namespace
+
+OpRows convolution_ops() { return rows; }
+
+}  // namespace sickle

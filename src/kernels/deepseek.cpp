@@ -1,0 +1,172 @@
+// DeepSeek's own ops: the indexer of its sparse attention, and the hyper-connections between its residual streams.
+#include <numeric>
+
+#include "formats/formats.hpp"
+#include "kernels/activations.hpp"
+#include "kernels/ops.hpp"
+#include "kernels/runs.hpp"
+
+namespace sickle {
+namespace {
+
+using KeyFormats = QuantizedCacheFormats::With<F32, F16, BF16>;
+
+SICKLE_INLINE Run<slice_size> key_slice(const std::byte* row, Type type, int slice, const Codebooks& codebooks) {
+  Run<slice_size> values{};
+  KeyFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
+    if constexpr (Quantized<F>) {
+      values = decode<F>(row, slice, codebooks);
+    } else {
+      using Stored = Pack<typename F::Element, slice_size>;
+      values = zip<slice_size>([](auto value) { return F::widen(value); }, load<Stored>(row + slice * sizeof(Stored)));
+    }
+  });
+  return values;
+}
+
+// A key's score for a token is a weighted sum over the heads of relu(query . key). Lanes lie along the keys, so they
+// share each read of the queries, and each decodes its key once for a block of heads.
+bool plan_lightning_indexer(Plan& plan, const Node& node) {
+  constexpr int block = 16;
+  const Tensor& queries = node.input(0);
+  const Tensor& keys = node.input(1);
+  const Tensor& weights = node.input(2);
+  if (!are_f32(queries, weights, node.output) || !are_float(node.input(3)) || !KeyFormats::contains(keys.type))
+    return false;
+  const auto has_slices = [](const Tensor& tensor) {
+    const int alignment = is_float(tensor.type) ? 16 : std::gcd(tensor.block_bytes, 16);
+    return tensor.has_dense_rows() && tensor.shape[0] % slice_size == 0 && tensor.rows_aligned_to(alignment);
+  };
+  if (!has_slices(queries) || !has_slices(keys)) return false;
+  const FloatView mask(node.input(3), node.output.shape);
+  const auto slices = static_cast<int>(queries.shape[0] / slice_size);
+  const auto heads = static_cast<int>(queries.shape[1]);
+  generate(plan, "lightning_indexer", node.output, [=, codebooks = plan.codebooks()](const Coordinates& at) {
+    float score = mask.from(at)[0];
+    for (int first = 0; first < heads; first += block) {
+      Run<block> dots{};
+      for (int slice = 0; slice < slices; ++slice) {
+        const Run<slice_size> key = key_slice(keys.row(0, at.i0, at.i3), keys.type, slice, *codebooks);
+#pragma unroll
+        for (int h = 0; h < block; ++h) {
+          if (first + h >= heads) break;
+          const auto query = queries.at<Run<slice_size>>(slice * slice_size, first + h, at.i1, at.i3);
+#pragma unroll
+          for (int i = 0; i < slice_size; ++i) dots[h] += query[i] * key[i];
+        }
+      }
+#pragma unroll
+      for (int h = 0; h < block; ++h)
+        if (first + h < heads) score += relu(dots[h]) * weights.at<float>(first + h, at.i1, 0, at.i3);
+    }
+    return score;
+  });
+  return true;
+}
+
+struct Sinkhorn {
+  float epsilon;
+  int32_t iterations;
+};
+
+// The matrix that mixes a token's streams: a softmax, then balanced until it is about doubly stochastic. Each entry
+// has a lane, so a row is four neighbouring lanes and a column is every fourth.
+bool plan_hc_comb(Plan& plan, const Node& node) {
+  constexpr int streams = 4;
+  constexpr int entries = streams * streams;
+  constexpr int group_size = 128;
+  const Tensor& mixes = node.input(0);
+  const Tensor& scales = node.input(1);
+  const Tensor& bases = node.input(2);
+  const Tensor& output = node.output;
+  if (!are_f32(mixes, scales, bases, output) || output.shape[0] != streams || output.shape[1] != streams) return false;
+  const auto sinkhorn = node.parameters<Sinkhorn>();
+  launch(plan, "dsv4_hc_comb", {ceil_div(output.elements(), group_size), group_size}, [=](const Item& item) {
+    const int64_t token = (int64_t{item.group()} * group_size + item.id()) / entries;
+    const int entry = item.id() % entries;
+    const int place = 2 * streams + entry;  // after the weights of the two other ops
+    const bool is_token = token < output.shape[2];
+    const float logit = is_token ? mixes.at<float>(place, token) * scales.at<float>(2) + bases.at<float>(place) : 0;
+    const auto row_sum = [&](float x) { return item.reduce_lanes<streams>(x, Sum{}); };
+    const auto column_sum = [&](float x) {
+      x += item.from_lane_xor(x, streams);
+      return x + item.from_lane_xor(x, 2 * streams);
+    };
+    float value = fast_exp(logit - item.reduce_lanes<streams>(logit, Max{}));
+    value = value / row_sum(value) + sinkhorn.epsilon;
+    for (int i = 0; i < sinkhorn.iterations; ++i) {
+      if (i > 0) value = fast_divide(value, row_sum(value) + sinkhorn.epsilon);
+      value = fast_divide(value, column_sum(value) + sinkhorn.epsilon);
+    }
+    if (is_token) output.at<float>(entry % streams, entry / streams, token) = value;
+  });
+  return true;
+}
+
+struct StreamMerge {
+  float scale;
+  int32_t gated;  // each value has a logit of its own in place of its stream's weight
+};
+
+bool plan_hc_pre(Plan& plan, const Node& node) {
+  const auto merge = node.parameters<StreamMerge>();
+  const Tensor& input = node.input(0);
+  Tensor shares = node.input(1);
+  if (!are_float(input, shares, node.output)) return false;
+  if (!merge.gated) {
+    shares.shape = {1, shares.shape[0], shares.shape[1], 1};
+    shares.strides = {shares.block_bytes, shares.strides[0], shares.strides[1], 0};
+  }
+  const FloatView streams(input);
+  const FloatView weights(shares, input.shape);
+  // Releases without the gated form leave the scale zero.
+  const float scale = merge.gated || merge.scale != 0 ? merge.scale : 1;
+  const auto add = [=](float sum, float x, float weight) {
+    return sum + x * scale * (merge.gated ? sigmoid(weight) : weight);
+  };
+  generate_runs(plan, "dsv4_hc_pre", node.output, have_long_runs(streams, weights),
+                [=, count = input.shape[1]](auto n, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+                  Run<n> sum{};
+                  for (int64_t stream = 0; stream < count; ++stream) {
+                    const Coordinates place{at.i0, stream, at.i1, 0};
+                    sum = zip<n>(add, sum, streams.from(place).read<n>(), weights.from(place).read<n>());
+                  }
+                  return sum;
+                });
+  return true;
+}
+
+// Spreads a layer's result over the streams, and adds the streams from before it, mixed if there is a matrix.
+bool plan_hc_post(Plan& plan, const Node& node) {
+  const Tensor& shares = node.input(2);
+  const Tensor matrix = node.inputs[3].value_or(Tensor{});
+  if (!are_float(node.input(0), node.input(1), node.output) || !are_f32(shares, matrix)) return false;
+  const FloatView results(node.input(0));
+  const FloatView streams(node.input(1));
+  generate_runs(plan, "dsv4_hc_post", node.output, have_long_runs(results, streams),
+                [=](auto n, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+                  Run<n> sum{};
+                  const auto add = [&](const FloatRow& row, float weight) SICKLE_INLINE_LAMBDA {
+                    sum = zip<n>([=](float before, float x) { return before + x * weight; }, sum, row.read<n>());
+                  };
+                  add(results.from({at.i0, at.i2, 0, 0}), shares.at<float>(at.i1, at.i2));
+                  if (!matrix.data) add(streams.from(at), 1);
+                  for (int64_t source = 0; source < matrix.shape[1]; ++source)
+                    add(streams.from({at.i0, source, at.i2, 0}), matrix.at<float>(at.i1, source, at.i2));
+                  return sum;
+                });
+  return true;
+}
+
+constexpr OpRow rows[] = {
+    {Op::lightning_indexer, 4, 0, plan_lightning_indexer},
+    {Op::dsv4_hc_comb, 3, sizeof(Sinkhorn), plan_hc_comb},
+    {Op::dsv4_hc_pre, 2, sizeof(StreamMerge), plan_hc_pre},
+    {Op::dsv4_hc_post, 4, 0, plan_hc_post},
+};
+
+}  // namespace
+
+OpRows deepseek_ops() { return rows; }
+
+}  // namespace sickle
