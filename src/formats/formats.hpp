@@ -2,7 +2,10 @@
 #pragma once
 
 #include "formats/floats.hpp"
+#include "formats/fp4_quants.hpp"
+#include "formats/grid_quants.hpp"
 #include "formats/k_quants.hpp"
+#include "formats/low_bit_quants.hpp"
 #include "formats/plain_quants.hpp"
 
 namespace sickle {
@@ -23,7 +26,9 @@ struct FormatList {
 
 // Q8_0 and the 4- and 5-bit block formats are what hosts offer for the KV cache.
 using QuantizedCacheFormats = FormatList<Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL>;
-using QuantizedFormats = QuantizedCacheFormats::With<Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
+using QuantizedFormats =
+    QuantizedCacheFormats::With<Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M,
+                                IQ1_S, MXFP4, NVFP4, TQ2_0, TQ1_0, Q2_0, Q1_0>;
 using WeightFormats = QuantizedFormats::With<F32, F16, BF16>;
 
 }  // namespace sickle
