@@ -9,6 +9,13 @@ namespace sickle {
 struct alignas(16) Codebooks {
   std::array<int8_t, 16> iq4_nl;
 
+  // For encoding: entry h is for the values from h / 2 - 128 up to the next half, since levels meet at halves.
+  struct alignas(2) Nearest {
+    uint8_t code;
+    int8_t level;
+  };
+  std::array<Nearest, 512> iq4_nl_nearest;
+
   // Grids: a byte for each of eight or four positive magnitudes.
   std::array<uint64_t, 256> iq2_xxs;
   std::array<uint64_t, 512> iq2_xs;

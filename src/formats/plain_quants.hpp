@@ -120,19 +120,16 @@ struct IQ4_NL : BlockFormat<Type::iq4_nl, 32, 18, Coding::signed_byte, 0, 32> {
 
   // The extreme value gets the first level. Then the scale is fitted, with each error weighted by its value's square.
   SICKLE_INLINE static void encode(const float* values, std::byte* block, const Codebooks& codebooks) {
-    const auto& levels = codebooks.iq4_nl;
     const float extreme = extreme_of(values);
-    const float inverse = extreme != 0 ? 1 / (extreme / levels[0]) : 0;
+    const float inverse = extreme != 0 ? 1 / (extreme / codebooks.iq4_nl[0]) : 0;
     float along = 0;
     float norm = 0;
     const Words<8> codes = codes_of(values, [&](float value) {
-      int code = 0;
-#pragma unroll
-      for (int step = 8; step > 0; step /= 2)
-        code += 2 * (value * inverse) >= levels[code + step - 1] + levels[code + step] ? step : 0;
-      const float weighted = value * value * levels[code];
+      const auto halves = static_cast<int>(sycl::floor(sycl::fmin(sycl::fmax(2 * (value * inverse), -256.f), 255.f)));
+      const auto [code, level] = codebooks.iq4_nl_nearest[halves + 256];
+      const float weighted = value * value * level;
       along += weighted * value;
-      norm += weighted * levels[code];
+      norm += weighted * level;
       return code;
     });
     store_nibbles(block + 2, codes);

@@ -74,12 +74,6 @@ struct Tensor {
     return has_dense_rows();
   }
 
-  // The dense tensor of this type and of that shape that starts here.
-  [[nodiscard]] Tensor reshaped(const Extents& to) const {
-    const int64_t row = to[0] / block_size * block_bytes;
-    return {data, to, {block_bytes, row, row * to[1], row * to[1] * to[2]}, block_size, block_bytes, type};
-  }
-
   [[nodiscard]] bool rows_aligned_to(int64_t bytes) const {
     auto bits = reinterpret_cast<intptr_t>(data);
     for (size_t d = 1; d < shape.size(); ++d) bits |= shape[d] == 1 ? 0 : strides[d];

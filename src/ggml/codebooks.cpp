@@ -39,6 +39,13 @@ void read_table(std::array<Entry, entries>& table, const Probe& probe) {
 Codebooks read_codebooks() {
   Codebooks codebooks{};
   read_table(codebooks.iq4_nl, {GGML_TYPE_IQ4_NL, 1});
+  const auto& levels = codebooks.iq4_nl;
+  uint8_t code = 0;
+  for (int halves = -256; auto& nearest : codebooks.iq4_nl_nearest) {
+    while (code + 1 < std::ssize(levels) && halves >= levels[code] + levels[code + 1]) ++code;
+    nearest = {code, levels[code]};
+    ++halves;
+  }
   read_table(codebooks.iq2_xxs, {GGML_TYPE_IQ2_XXS, 8});
   read_table(codebooks.iq2_xs, {GGML_TYPE_IQ2_XS, 8});
   read_table(codebooks.iq2_s, {GGML_TYPE_IQ2_S, 8, 66});

@@ -5,10 +5,11 @@
 #include <numeric>
 #include <optional>
 
-#include "formats/runs.hpp"
+#include "formats/any_type.hpp"
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
+#include "kernels/runs.hpp"
 
 namespace sickle {
 namespace {
@@ -42,7 +43,7 @@ Side picked_rows(Tensor table, const Tensor& indices, const Extents& shape) {
 
 // A dense tensor becomes one row, which splits into wider pieces and needs no division.
 Side every_row(const Tensor& tensor) {
-  return {tensor.is_dense() ? tensor.reshaped({tensor.elements(), 1, 1, 1}) : tensor};
+  return {tensor.is_dense() ? reshaped(tensor, {tensor.elements(), 1, 1, 1}) : tensor};
 }
 
 // Finds the pieces of a side by their number.
@@ -105,7 +106,7 @@ bool plan_byte_move(Plan& plan, const Side& from, const Side& to) {
   if (bytes == 0) return false;
   const Pieces sources = Pieces::of_bytes(from, bytes);
   const Pieces targets = Pieces::of_bytes(to, bytes);
-  for_each(plan, "move_bytes", targets.count(), [=](int64_t piece) {
+  for_each(plan, "move_bytes", targets.count(), [=](int64_t piece) SICKLE_INLINE_LAMBDA {
     const std::byte* source = sources[piece];
     std::byte* target = targets[piece];
     if (!target) return;
@@ -129,7 +130,7 @@ bool plan_converting_move(Plan& plan, const Side& from, const Side& to) {
   const bool wide = from.splits_into(4 * from.tensor.block_bytes) && to.splits_into(4 * to.tensor.block_bytes);
   const Pieces sources = Pieces::of_values(from, wide ? 4 : 1);
   const Pieces targets = Pieces::of_values(to, wide ? 4 : 1);
-  for_each(plan, "convert", targets.count(), [=](int64_t piece) {
+  for_each(plan, "convert", targets.count(), [=](int64_t piece) SICKLE_INLINE_LAMBDA {
     const std::byte* source = sources[piece];
     std::byte* target = targets[piece];
     if (!target) return;
@@ -145,16 +146,23 @@ bool plan_encoding_move(Plan& plan, const Side& from, const Side& to) {
   if (from.tensor.shape[0] % cache_block_size != 0) return false;
   const Pieces sources = Pieces::of_values(from, cache_block_size);
   const Pieces targets = Pieces::of_values(to, cache_block_size);
-  const bool vectors = from.splits_into(16);
+  const bool vectors = from.tensor.type == Type::f32 && from.splits_into(16);
   const int64_t stride = from.tensor.strides[0];
-  for_each(plan, "encode", targets.count(), [=, codebooks = plan.codebooks()](int64_t block) {
+  for_each(plan, "encode", targets.count(), [=, codebooks = plan.codebooks()](int64_t block) SICKLE_INLINE_LAMBDA {
     const std::byte* source = sources[block];
     std::byte* target = targets[block];
     if (!target) return;
-    const auto values = vectors ? load_run<cache_block_size>(source, sources.type())
-                                : load_strided_run<cache_block_size>(source, sources.type(), stride);
-    QuantizedCacheFormats::visit(
-        targets.type(), [&]<class F>(F) __attribute__((always_inline)) { F::encode(values.at, target, *codebooks); });
+    Pack<float, cache_block_size> values;
+    if (vectors) {
+      values = load<decltype(values)>(source);
+    } else {
+      decltype(values) gathered;  // indexed at run time, so kept apart from the registers above
+#pragma nounroll
+      for (int i = 0; i < cache_block_size; ++i) gathered[i] = load_float(source + i * stride, sources.type());
+      values = gathered;
+    }
+    QuantizedCacheFormats::visit(targets.type(),
+                                 [&]<class F>(F) SICKLE_INLINE_LAMBDA { F::encode(values.at, target, *codebooks); });
   });
   return true;
 }
@@ -166,7 +174,7 @@ bool plan_decoding_move(Plan& plan, const Side& from, const Side& to) {
   const Divisor slices_per_block(from.tensor.block_size / slice_size);
   const bool vectors = to.splits_into(16);
   const int64_t stride = to.tensor.strides[0];
-  for_each(plan, "decode", targets.count(), [=, codebooks = plan.codebooks()](int64_t piece) {
+  for_each(plan, "decode", targets.count(), [=, codebooks = plan.codebooks()](int64_t piece) SICKLE_INLINE_LAMBDA {
     const auto [block, slice] = slices_per_block.divide(piece);
     Pack<float, slice_size> weights{};
     if (const std::byte* source = blocks[block])
@@ -198,43 +206,39 @@ void plan_transposing_move(Plan& plan, const Tensor& from, const Tensor& to) {
   constexpr int pitch = tile + 1;  // puts a column's values in different banks
   constexpr int lines_at_once = 8;
   const Extents tiles{ceil_div(to.shape[0], tile), ceil_div(to.shape[1], tile), to.shape[2], to.shape[3]};
-  const int64_t count = tiles[0] * tiles[1] * tiles[2] * tiles[3];
-  const Grid grid{std::min<int64_t>(count, 1 << 22), tile * lines_at_once, tile * pitch * sizeof(uint32_t)};
-  launch(plan, "transpose", grid, [=, places = Indexer(tiles)](const Item& item) {
+  const Grid grid{tiles[0] * tiles[1] * tiles[2] * tiles[3], tile * lines_at_once, tile * pitch * sizeof(uint32_t)};
+  for_each_group(plan, "transpose", grid, [=, places = Indexer(tiles)](const Item& item, int64_t number) {
     auto* staged = item.local<uint32_t>();
     const int along = item.id() % tile;
-    for (int64_t number = item.group(); number < count; number += item.groups()) {
-      Coordinates corner = places.element(number);
-      corner.i0 *= tile;
-      corner.i1 *= tile;
-      const auto width = static_cast<int>(std::min<int64_t>(to.shape[0] - corner.i0, tile));
-      const auto height = static_cast<int>(std::min<int64_t>(to.shape[1] - corner.i1, tile));
+    Coordinates corner = places.element(number);
+    corner.i0 *= tile;
+    corner.i1 *= tile;
+    const auto width = static_cast<int>(std::min<int64_t>(to.shape[0] - corner.i0, tile));
+    const auto height = static_cast<int>(std::min<int64_t>(to.shape[1] - corner.i1, tile));
 
-      // Clamped rather than skipped at the edges, so that all of a work-item's loads are in flight together.
-      const std::byte* source = address(from, corner) + std::min(along, height - 1) * from.strides[1];
-      Words<tile / lines_at_once> bits;
+    // Clamped rather than skipped at the edges, so that all of a work-item's loads are in flight together.
+    const std::byte* source = address(from, corner) + std::min(along, height - 1) * from.strides[1];
+    Words<tile / lines_at_once> bits;
 #pragma unroll
-      for (int i = 0; i < tile / lines_at_once; ++i) {
-        const std::byte* value = source + std::min(item.id() / tile + i * lines_at_once, width - 1) * from.strides[0];
-        bits[i] = from.block_bytes == 4 ? load<uint32_t>(value) : load<uint16_t>(value);
-      }
+    for (int i = 0; i < tile / lines_at_once; ++i) {
+      const std::byte* value = source + std::min(item.id() / tile + i * lines_at_once, width - 1) * from.strides[0];
+      bits[i] = from.block_bytes == 4 ? load<uint32_t>(value) : load<uint16_t>(value);
+    }
 #pragma unroll
-      for (int i = 0; i < tile / lines_at_once; ++i)
-        staged[along * pitch + item.id() / tile + i * lines_at_once] = bits[i];
-      item.barrier();
+    for (int i = 0; i < tile / lines_at_once; ++i)
+      staged[along * pitch + item.id() / tile + i * lines_at_once] = bits[i];
+    item.barrier();
 
-      std::byte* target = address(to, corner) + along * to.strides[0];
-      for (int line = item.id() / tile; line < height && along < width; line += lines_at_once) {
-        const auto* value = reinterpret_cast<const std::byte*>(&staged[line * pitch + along]);
-        std::byte* place = target + line * to.strides[1];
-        if (from.type != to.type)
-          convert_piece<1>(value, from.type, place, to.type);
-        else if (to.block_bytes == 4)
-          store(place, load<uint32_t>(value));
-        else
-          store(place, load<uint16_t>(value));
-      }
-      item.barrier();
+    std::byte* target = address(to, corner) + along * to.strides[0];
+    for (int line = item.id() / tile; line < height && along < width; line += lines_at_once) {
+      const auto* value = reinterpret_cast<const std::byte*>(&staged[line * pitch + along]);
+      std::byte* place = target + line * to.strides[1];
+      if (from.type != to.type)
+        convert_piece<1>(value, from.type, place, to.type);
+      else if (to.block_bytes == 4)
+        store(place, load<uint32_t>(value));
+      else
+        store(place, load<uint16_t>(value));
     }
   });
 }
@@ -259,9 +263,9 @@ bool plan_copy(Plan& plan, const Node& node) {
   if (from.block_size != 1 || to.block_size != 1) return plan_move(plan, every_row(from), every_row(to));
 
   if (to.is_dense())
-    to = to.reshaped(from.shape);
+    to = reshaped(to, from.shape);
   else if (from.is_dense())
-    from = from.reshaped(to.shape);
+    from = reshaped(from, to.shape);
   if (from.shape == to.shape) {
     sort_dimensions(to, from, 0);
     const bool is_stageable = from.type == to.type
@@ -308,7 +312,7 @@ bool plan_get_rows_back(Plan& plan, const Node& node) {
 
   Link* links = plan.scratch<Link>(count);
   const Indexer places(table.shape);
-  for_each(plan, "chain_rows", std::max(table.elements(), count), [=](int64_t i) {
+  for_each(plan, "chain_rows", std::max(table.elements(), count), [=](int64_t i) SICKLE_INLINE_LAMBDA {
     if (i < table.elements()) store(address(table, places.element(i)), 0.f);
     if (i >= count) return;
     const int32_t index = indices.at<int32_t>(i);
@@ -320,17 +324,18 @@ bool plan_get_rows_back(Plan& plan, const Node& node) {
     }
     links[i] = link;
   });
-  for_each(plan, "sum_rows_back", table.shape[0] * count, [=, columns = Divisor(table.shape[0])](int64_t i) {
-    const auto [first, column] = columns.divide(i);
-    if (!links[first].is_first) return;
-    float sum = 0;
-    int64_t row = first;
-    do {
-      sum += load_float(address(gradients, {column, row, 0, 0}), gradients.type);
-      row = links[row].next;
-    } while (row != 0);
-    table.at<float>(column, indices.at<int32_t>(first)) = sum;
-  });
+  for_each(plan, "sum_rows_back", table.shape[0] * count,
+           [=, columns = Divisor(table.shape[0])](int64_t i) SICKLE_INLINE_LAMBDA {
+             const auto [first, column] = columns.divide(i);
+             if (!links[first].is_first) return;
+             float sum = 0;
+             int64_t row = first;
+             do {
+               sum += load_float(address(gradients, {column, row, 0, 0}), gradients.type);
+               row = links[row].next;
+             } while (row != 0);
+             table.at<float>(column, indices.at<int32_t>(first)) = sum;
+           });
   return true;
 }
 

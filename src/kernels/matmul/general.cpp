@@ -5,16 +5,16 @@
 #include <optional>
 #include <utility>
 
-#include "formats/runs.hpp"
+#include "formats/any_type.hpp"
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
+#include "kernels/runs.hpp"
 
 namespace sickle {
 namespace {
 
 constexpr int group_size = 256;
-constexpr int64_t max_groups = 1 << 22;
 constexpr int run_length = 8;  // what a work-item reads of an operand's row at a time
 
 // A factor of the product. The sum runs along its rows.
@@ -59,32 +59,31 @@ void plan_dot_products(Plan& plan, const Product& product, const std::optional<T
   const Indexer places({shape[1], shape[0], shape[2], shape[3]});  // neighbours share a row of weights in the cache
   const Divisor activation_rows(product.activations.tensor.shape[1]);
   const int64_t count = product.output.elements();
-  const Grid grid{std::min(ceil_div(count, group_size / plan.caps().sub_group_size), max_groups), group_size};
-  launch(plan, "dot_products", grid,
-         [=, routed = experts.has_value(), ids = experts.value_or(Tensor{})](const Item& item) {
-           const int64_t step = int64_t{item.groups()} * item.sub_groups();
-           for (int64_t number = int64_t{item.group()} * item.sub_groups() + item.sub_group(); number < count;
-                number += step) {
-             const auto [column, row, i2, i3] = places.element(number);
-             const std::byte* weight_row = product.weight_row(row, i2, i3);
-             const std::byte* activation_row = product.activations.tensor.row(column % activation_rows, i2, i3);
-             int64_t end = product.depth();
-             if (routed) {
-               const int32_t expert = ids.at<int32_t>(column, i2);
-               if (expert < 0 || expert >= product.weights.tensor.shape[2]) end = 0;
-               weight_row = product.weights.tensor.row(row, expert);
-             }
-             float sum = 0;
-             for (int64_t first = item.lane() * n; first < end; first += sub_group_size * n) {
-               const auto activations = product.activations.read<false, n>(activation_row, first, end);
-               const auto weights = product.weights.read<quantized, n>(weight_row, first, end, product.codebooks);
+  const bool routed = experts.has_value();
+  const Tensor ids = experts.value_or(Tensor{});
+  const Grid grid{ceil_div(count, group_size / plan.caps().sub_group_size), group_size};
+  for_each_group<Bounds{group_size, 4}>(plan, "dot_products", grid, [=](const Item& item, int64_t group) {
+    const int64_t number = group * item.sub_groups() + item.sub_group();
+    if (number >= count) return;
+    const auto [column, row, i2, i3] = places.element(number);
+    const std::byte* weight_row = product.weight_row(row, i2, i3);
+    const std::byte* activation_row = product.activations.tensor.row(column % activation_rows, i2, i3);
+    int64_t end = product.depth();
+    if (routed) {
+      const int32_t expert = ids.at<int32_t>(column, i2);
+      if (expert < 0 || expert >= product.weights.tensor.shape[2]) end = 0;
+      weight_row = product.weights.tensor.row(row, expert);
+    }
+    float sum = 0;
+    for (int64_t first = item.lane() * n; first < end; first += sub_group_size * n) {
+      const auto activations = product.activations.read<false, n>(activation_row, first, end);
+      const auto weights = product.weights.read<quantized, n>(weight_row, first, end, product.codebooks);
 #pragma unroll
-               for (int i = 0; i < n; ++i) sum = sycl::fma(weights[i], activations[i], sum);
-             }
-             sum = item.reduce_lanes(sum, Sum{});
-             if (item.lane() == 0) product.output.at<float>(row, column, i2, i3) = sum;
-           }
-         });
+      for (int i = 0; i < n; ++i) sum = sycl::fma(weights[i], activations[i], sum);
+    }
+    sum = item.reduce_lanes(sum, Sum{});
+    if (item.lane() == 0) product.output.at<float>(row, column, i2, i3) = sum;
+  });
 }
 
 using Quad = Pack<float, 4>;
@@ -94,7 +93,8 @@ using Quad = Pack<float, 4>;
 template <int quads>
 struct Tile {
   static constexpr int size = 64 * quads;
-  static constexpr int runs = group_size / size;  // in a row at each step, so that each work-item reads one
+  static constexpr int resident_groups = quads == 1 ? 3 : 1;  // as many as have registers without spilling
+  static constexpr int runs = group_size / size;              // in a row at each step, so that each work-item reads one
   static constexpr int depth = runs * run_length;
 
   // Local memory holds a step of each operand transposed. Runs are skewed so that their stores hit all 32 banks.
@@ -160,54 +160,53 @@ void plan_product_tiles(Plan& plan, const Product& product, const Tensor& target
   const Extents& shape = target.shape;
   const Indexer places({ceil_div(shape[0], T::size), ceil_div(shape[1], T::size), shape[2], shape[3]});
   const Divisor parts(shape[3] / product.output.shape[3]);
-  const int64_t count = tile_count(target, T::size);
   const bool vectors = has_vector_runs(target, 4);
-  const Grid grid{std::min(count, max_groups), group_size, 2 * T::operand_floats * sizeof(float)};
-  launch<Bounds{group_size, 2}>(plan, "product_tiles", grid, [=](const Item& item) {
-    auto* staged_weights = item.local<float>();
-    float* staged_activations = staged_weights + T::operand_floats;
-    const int id = item.id() % unsigned{group_size};
-    for (int64_t number = item.group(); number < count; number += item.groups()) {
-      Coordinates corner = places.element(number);
-      corner.i0 *= T::size;
-      corner.i1 *= T::size;
-      const auto [i3, part] = parts.divide(corner.i3);
-      const int64_t end = std::min((part + 1) * part_depth, product.depth());
+  const Grid grid{tile_count(target, T::size), group_size, 2 * T::operand_floats * sizeof(float)};
+  for_each_group<Bounds{group_size, T::resident_groups}>(
+      plan, "product_tiles", grid, [=](const Item& item, int64_t number) {
+        auto* staged_weights = item.local<float>();
+        float* staged_activations = staged_weights + T::operand_floats;
+        const int id = item.id() % unsigned{group_size};
+        Coordinates corner = places.element(number);
+        corner.i0 *= T::size;
+        corner.i1 *= T::size;
+        const auto [i3, part] = parts.divide(corner.i3);
+        const int64_t end = std::min((part + 1) * part_depth, product.depth());
 
-      // Past an edge the last row is read again, and its results are dropped.
-      const std::byte* weight_row =
-          product.weight_row(std::min(corner.i0 + id / T::runs, target.shape[0] - 1), corner.i2, i3);
-      const std::byte* activation_row =
-          product.activations.tensor.row(std::min(corner.i1 + id / T::runs, target.shape[1] - 1), corner.i2, i3);
+        // Past an edge the last row is read again, and its results are dropped.
+        const std::byte* weight_row =
+            product.weight_row(std::min(corner.i0 + id / T::runs, target.shape[0] - 1), corner.i2, i3);
+        const std::byte* activation_row =
+            product.activations.tensor.row(std::min(corner.i1 + id / T::runs, target.shape[1] - 1), corner.i2, i3);
 
-      // Each turn reads one step while it multiplies the one before.
-      T tile;
-      for (int64_t step = part * part_depth;; step += T::depth) {
-        const int64_t first = step + id % T::runs * run_length;
-        const auto activations = product.activations.read<false>(activation_row, first, end);
-        const auto weights = product.weights.read<quantized>(weight_row, first, end, product.codebooks);
-        if (step > part * part_depth) tile.accumulate(staged_weights, staged_activations, id);
-        item.barrier();
-        if (step >= end) break;
-        T::stage(staged_weights, id, weights);
-        T::stage(staged_activations, id, activations);
-        item.barrier();
-      }
-      tile.write(target, vectors, corner, id);
-    }
-  });
+        // Each turn reads one step while it multiplies the one before.
+        T tile;
+        for (int64_t step = part * part_depth;; step += T::depth) {
+          const int64_t first = step + id % T::runs * run_length;
+          const auto activations = product.activations.read<false>(activation_row, first, end);
+          const auto weights = product.weights.read<quantized>(weight_row, first, end, product.codebooks);
+          if (step > part * part_depth) tile.accumulate(staged_weights, staged_activations, id);
+          item.barrier();
+          if (step >= end) break;
+          T::stage(staged_weights, id, weights);
+          T::stage(staged_activations, id, activations);
+          item.barrier();
+        }
+        tile.write(target, vectors, corner, id);
+      });
 }
 
 void plan_sum_of_parts(Plan& plan, const Tensor& partial, const Tensor& output) {
   const int64_t parts = partial.shape[3] / output.shape[3];
-  for_each(plan, "sum_of_parts", output.elements(), [=, places = Indexer(output.shape)](int64_t i) {
-    const Coordinates place = places.element(i);
-    const std::byte* first = address(partial, {place.i0, place.i1, place.i2, place.i3 * parts});
-    float sum = 0;
+  for_each(plan, "sum_of_parts", output.elements(),
+           [=, places = Indexer(output.shape)](int64_t i) SICKLE_INLINE_LAMBDA {
+             const Coordinates place = places.element(i);
+             const std::byte* first = address(partial, {place.i0, place.i1, place.i2, place.i3 * parts});
+             float sum = 0;
 #pragma unroll 8
-    for (int part = 0; part < parts; ++part) sum += load<float>(first + part * partial.strides[3]);
-    store(address(output, place), sum);
-  });
+             for (int part = 0; part < parts; ++part) sum += load<float>(first + part * partial.strides[3]);
+             store(address(output, place), sum);
+           });
 }
 
 // Too few tiles to fill the device share out their sums, and a second launch adds the parts in a fixed order.
@@ -221,7 +220,7 @@ void plan_small_product_tiles(Plan& plan, const Product& product) {
   const int64_t parts = ceil_div(product.depth(), part_depth);
   if (parts <= 1) return plan_product_tiles<quantized, Small>(plan, product, output, part_depth);
 
-  Tensor partial = output.reshaped({output.shape[0], output.shape[1], output.shape[2], output.shape[3] * parts});
+  Tensor partial = reshaped(output, {output.shape[0], output.shape[1], output.shape[2], output.shape[3] * parts});
   partial.data = plan.scratch<std::byte>(partial.span_bytes());
   plan_product_tiles<quantized, Small>(plan, product, partial, part_depth);
   plan_sum_of_parts(plan, partial, output);
@@ -237,7 +236,7 @@ void plan_product_kernels(Plan& plan, const Product& product, const std::optiona
   const int64_t reads = output.elements() * ceil_div(product.depth(), caps.sub_group_size * run_length);
   if (experts || narrow_side <= 4 || reads <= 128 * caps.compute_units)
     plan_dot_products<quantized>(plan, product, experts);
-  else if (narrow_side > Large::size / 2 && tile_count(output, Large::size) >= caps.compute_units)
+  else if (narrow_side > Large::size / 2 && tile_count(output, Large::size) >= 3 * caps.compute_units)
     plan_product_tiles<quantized, Large>(plan, product, output, product.depth());
   else
     plan_small_product_tiles<quantized>(plan, product);

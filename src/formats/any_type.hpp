@@ -27,7 +27,7 @@ inline bool has_vector_runs(const Tensor& tensor, int n) {
 template <int n, class Formats = FloatFormats>
 SICKLE_INLINE Pack<float, n> load_run(const std::byte* from, Type type) {
   Pack<float, n> values{};
-  Formats::visit(type, [&]<class F>(F) __attribute__((always_inline)) {
+  Formats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
     const auto stored = load<Pack<typename F::Element, n>>(from);
 #pragma unroll
     for (int i = 0; i < n; ++i) values[i] = F::widen(stored[i]);
@@ -37,7 +37,7 @@ SICKLE_INLINE Pack<float, n> load_run(const std::byte* from, Type type) {
 
 template <int n, class Formats = FloatFormats>
 SICKLE_INLINE void store_run(std::byte* to, Type type, const Pack<float, n>& values) {
-  Formats::visit(type, [&]<class F>(F) __attribute__((always_inline)) {
+  Formats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
     Pack<typename F::Element, n> stored;
 #pragma unroll
     for (int i = 0; i < n; ++i) stored[i] = F::narrow(values[i]);
@@ -49,10 +49,11 @@ SICKLE_INLINE void store_run(std::byte* to, Type type, const Pack<float, n>& val
 template <int n>
 SICKLE_INLINE Pack<float, n> load_strided_run(const std::byte* from, Type type, int64_t stride, int count = n) {
   Pack<float, n> values{};
-  FloatFormats::visit(type, [&]<class F>(F) __attribute__((always_inline)) {
+  // With a plain step, a loop around this call would keep a pointer in registers for each of the values.
+  FloatFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
 #pragma unroll
-    for (int i = 0; i < n; ++i)
-      if (i < count) values[i] = F::widen(load<typename F::Element>(from + i * stride));
+    for (int i = 0; i < n; ++i, from += i < count ? stride : 0)
+      if (i < count) values[i] = F::widen(load<typename F::Element>(from));
   });
   return values;
 }
@@ -60,10 +61,10 @@ SICKLE_INLINE Pack<float, n> load_strided_run(const std::byte* from, Type type, 
 template <int n>
 SICKLE_INLINE void store_strided_run(std::byte* to, Type type, int64_t stride, const Pack<float, n>& values,
                                      int count = n) {
-  FloatFormats::visit(type, [&]<class F>(F) __attribute__((always_inline)) {
+  FloatFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
 #pragma unroll
-    for (int i = 0; i < n; ++i)
-      if (i < count) store(to + i * stride, F::narrow(values[i]));
+    for (int i = 0; i < n; ++i, to += stride)
+      if (i < count) store(to, F::narrow(values[i]));
   });
 }
 
@@ -73,15 +74,16 @@ SICKLE_INLINE Pack<float, n> decode_run(const std::byte* row, Type type, int64_t
   static_assert(n == slice_size || 2 * n == slice_size);
   Slice slice{};
   int middle = 0;
-  QuantizedFormats::visit(type, [&]<class F>(F) __attribute__((always_inline)) {
+  QuantizedFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
     slice = unpack<F>(row, static_cast<uint32_t>(first >> 4), codebooks);
     middle = F::coding == Coding::centred ? F::middle : 0;
   });
+  if (first & n % slice_size) slice.codes = {slice.codes[2], slice.codes[3]};
   Pack<float, n> weights;
 #pragma unroll
   for (int i = 0; i < n; ++i) {
-    const uint32_t word = first & n % slice_size ? slice.codes[2 + i / 4 % 2] : slice.codes[i / 4];
-    weights[i] = slice.scale * static_cast<float>(static_cast<int8_t>(word >> (8 * (i % 4))) - middle) + slice.offset;
+    weights[i] = slice.scale * static_cast<float>(static_cast<int8_t>(slice.codes[i / 4] >> (8 * (i % 4))) - middle) +
+                 slice.offset;
   }
   return weights;
 }
