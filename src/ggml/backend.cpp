@@ -14,6 +14,7 @@ ggml_guid guid = {0x53, 0x69, 0x63, 0x6b, 0x6c, 0x65, 0x4e, 0x1b, 0x9a, 0x27, 0x
 struct Backend : ggml_backend {
   static Backend& of(ggml_backend* backend) { return *static_cast<Backend*>(backend); }
 
+  uint64_t answered_failures = HostDevice::of(device).answered_failures();
   std::shared_ptr<Engine> engine;  // from the first graph on: some backends only ever upload
   ProgramCache programs;
   bool is_reading = false;  // a read may still be on its way to the host's memory
@@ -62,7 +63,7 @@ ggml_status compute(ggml_backend* handle, ggml_cgraph* graph) {
   Backend& backend = Backend::of(handle);
   HostDevice& device = HostDevice::of(handle->device);
   ggml_status status = GGML_STATUS_FAILED;
-  if (device.take_failure()) return status;
+  if (device.answer_failures(backend.answered_failures)) return status;
   device.attempt([&] {
     try {
       if (!backend.engine) backend.engine = device.engine();

@@ -106,6 +106,12 @@ std::shared_ptr<Engine> HostDevice::engine() {
   return engine;
 }
 
+bool HostDevice::answer_failures(uint64_t& answered) {
+  if (answered == failures_) return false;
+  answered_failures_ = answered = failures_;
+  return true;
+}
+
 void HostDevice::report(const std::exception& error) const noexcept {
   try {
     std::string cause = error.what();

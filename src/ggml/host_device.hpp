@@ -37,13 +37,15 @@ class HostDevice : public ggml_backend_device {
     }
   }
 
-  // For the calls that have no status to return: the device's next graph fails in their place.
+  // For the calls that have no status to return: the next graph of each of the device's backends fails instead.
   template <class Work>
   void attempt_or_remember(const Work& work) noexcept {
-    if (!attempt(work)) has_failed_ = true;
+    if (!attempt(work)) ++failures_;
   }
 
-  [[nodiscard]] bool take_failure() { return has_failed_.exchange(false); }
+  // Each backend keeps a count of the failures that it has answered for. A new one inherits those that none has.
+  [[nodiscard]] uint64_t answered_failures() const { return answered_failures_; }
+  [[nodiscard]] bool answer_failures(uint64_t& answered);
 
   Device& core;
   const std::string name;
@@ -52,7 +54,7 @@ class HostDevice : public ggml_backend_device {
  private:
   void report(const std::exception& error) const noexcept;
 
-  std::atomic<bool> has_failed_;
+  std::atomic<uint64_t> failures_, answered_failures_;
   std::mutex engine_mutex_;
   std::weak_ptr<Engine> engine_;
 };

@@ -55,10 +55,8 @@ class Generator {
     return g.tensor(type, {columns, rows, experts}, uniform(-limit, limit));
   }
 
-  ggml_type any_type() {
-    return g.random.pick(
-        {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K});
-  }
+  // Few, because the CPU device takes seconds to compile each kernel.
+  ggml_type any_type() { return g.random.pick({GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}); }
 
   Tensor product(Tensor x, int64_t rows) {
     x = keep(ggml_mul_mat(g, weights(x->ne[0], rows), x));

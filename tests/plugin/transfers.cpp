@@ -3,8 +3,9 @@
 
 #include <cstring>
 
+#include "support/builder.hpp"
 #include "support/byte_tensor.hpp"
-#include "support/harness.hpp"
+#include "support/process.hpp"
 
 namespace sickle::test {
 namespace {
@@ -136,14 +137,21 @@ TEST_F(Transfers, CopyBetweenAllKindsOfMemory) {
   }
 }
 
-TEST_F(Transfers, ThatFailMakeTheNextGraphFail) {
-  const ByteTensor tensor(device_memory(), 100);
-  const Builder empty(1);
-  const CapturedLog log;
-  ggml_backend_tensor_get(tensor, nullptr, 0, 100);
-  EXPECT_THAT(log.text, testing::StartsWith("sickle: SYCL0: "));
-  EXPECT_EQ(ggml_backend_graph_compute(backend.get(), empty.graph()), GGML_STATUS_FAILED);
-  EXPECT_EQ(ggml_backend_graph_compute(backend.get(), empty.graph()), GGML_STATUS_SUCCESS);
+TEST(FailedTransfers, FailTheNextGraphOfEveryBackendThatMayRelyOnThem) {
+  in_new_process({}, [] {
+    const Builder empty(1);
+    const auto compute = [&](const auto& backend) { return ggml_backend_graph_compute(backend.get(), empty.graph()); };
+    const ggml_backend_ptr older = new_backend();
+    const CapturedLog log;
+    ggml_backend_tensor_get(ByteTensor(device_memory(), 100), nullptr, 0, 100);
+    EXPECT_THAT(log.text, testing::StartsWith("sickle: SYCL0: "));
+
+    const ggml_backend_ptr newer = new_backend();
+    EXPECT_EQ(compute(newer), GGML_STATUS_FAILED);
+    EXPECT_EQ(compute(older), GGML_STATUS_FAILED);
+    EXPECT_EQ(compute(older), GGML_STATUS_SUCCESS);
+    EXPECT_EQ(compute(new_backend()), GGML_STATUS_SUCCESS);
+  });
 }
 
 }  // namespace
