@@ -44,7 +44,7 @@ std::string cuda_image(const sycl::device& device) {
 
 DeviceCaps caps_of(const sycl::device& device) {
   DeviceCaps caps{
-      .is_cpu = device.is_cpu(),
+      .is_cpu = device.is_cpu() && !settings().gpu_schedule,
       .compute_units = static_cast<int>(device.get_info<query::max_compute_units>()),
       .max_group_size = static_cast<int>(std::min<size_t>(device.get_info<query::max_work_group_size>(), 1024)),
       .local_memory = device.get_info<query::local_mem_size>(),
@@ -120,7 +120,7 @@ std::vector<FoundDevice> find_devices() {
     found.insert(found.end(), parts, part);
   }
   std::ranges::stable_sort(found, {},
-                           [](const FoundDevice& one) { return std::pair(one.info.caps.is_cpu, one.info.integrated); });
+                           [](const FoundDevice& one) { return std::pair(one.device.is_cpu(), one.info.integrated); });
   return found;
 }
 

@@ -51,6 +51,7 @@ Settings read_all() {
   Settings all;
   read("GGML_SYCL_DEBUG", all.debug);
   read("GGML_SYCL_NO_PINNED", all.no_pinned);
+  read("SICKLE_GPU_SCHEDULE", all.gpu_schedule);
   read("SICKLE_PROFILE", all.profile);
   read("SICKLE_REPLAY", all.replay);
   read("SICKLE_VIRTUAL_DEVICES", all.virtual_devices);

@@ -11,6 +11,7 @@ namespace sickle {
 struct Settings {
   bool debug = false;
   bool no_pinned = false;
+  bool gpu_schedule = false;
   std::filesystem::path profile;  // empty when off
   std::optional<bool> replay;     // empty leaves it to the device
   int virtual_devices = 1;

@@ -31,12 +31,16 @@ SICKLE_INLINE Words<4> joined(const Words<2>& first, const Words<2>& second) {
   return {first[0], first[1], second[0], second[1]};
 }
 
+// A GPU builds words from aligned loads. A CPU loads them from any address.
+enum class Loads : uint8_t { aligned, unaligned };
+
 // Reads a block in global or local memory, given what its address is a multiple of. Offsets must be
 // multiples of the size read, or of that alignment if it is smaller. Up to four more bytes may be touched.
 template <int alignment>
 class BlockBytes {
  public:
-  SICKLE_INLINE explicit BlockBytes(const std::byte* block) : block_(block) {}
+  SICKLE_INLINE explicit BlockBytes(const std::byte* block, Loads loads = Loads::aligned)
+      : block_(block), loads_(loads) {}
 
   [[nodiscard]] SICKLE_INLINE uint32_t byte(int offset) const { return load<uint8_t>(block_ + offset); }
 
@@ -49,6 +53,11 @@ class BlockBytes {
 
   template <int n>
   [[nodiscard]] SICKLE_INLINE Words<n> words(int offset) const {
+    if (loads_ == Loads::unaligned) {
+      Words<n> words;
+      __builtin_memcpy(&words, block_ + offset, sizeof words);
+      return words;
+    }
     if constexpr (alignment >= alignof(Words<n>)) return load<Words<n>>(block_ + offset);
     if constexpr (alignment == 8 && n == 4) return joined(words<2>(offset), words<2>(offset + 8));
     const std::byte* from = block_ + offset;
@@ -63,6 +72,7 @@ class BlockBytes {
 
  private:
   const std::byte* block_;
+  Loads loads_;  // a constant, once all is inlined
 };
 
 // The base of a quantized format's trait. The trait adds

@@ -128,6 +128,7 @@ bool plan_attention(Plan& plan, const Node& node) {
   if (!is_float(queries.type) || queries.rows() > INT32_MAX || node.output.type != Type::f32) return false;
   if (!is_readable(attention.keys) || !is_readable(attention.values) || (mask && !is_float(mask->type))) return false;
   if (sinks && (sinks->type != Type::f32 || !sinks->is_dense())) return false;
+  if (plan.caps().is_cpu && plan_cpu_attention(plan, attention)) return true;
   return plan.attempt([&] { return plan_tiled_attention(plan, attention); }) || plan_plain_attention(plan, attention);
 }
 

@@ -73,6 +73,9 @@ struct RunningSoftmax {
   [[nodiscard]] SICKLE_INLINE float normalizer() const { return total == 0 ? 0 : fast_divide(1, total); }
 };
 
+// False if a head is too large for a task's stack.
+bool plan_cpu_attention(Plan& plan, const Attention& attention);
+
 // False if the device, the head size or the layout does not suit the matrix units.
 bool plan_tiled_attention(Plan& plan, const Attention& attention);
 

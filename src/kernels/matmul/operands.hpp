@@ -146,7 +146,8 @@ inline bool weights_are_constant(const Plan& plan, std::span<const Projection> p
   });
 }
 
-// The two kinds of kernel. Each is false if the device or the layout does not suit it.
+// The kinds of kernel. Each is false if the device or the layout does not suit it.
+bool plan_cpu_product(Plan& plan, const Product& product);
 bool plan_vector_product(Plan& plan, const Product& product);
 bool plan_tiled_product(Plan& plan, const Product& product);
 

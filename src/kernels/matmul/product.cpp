@@ -81,6 +81,7 @@ bool plan_product(Plan& plan, const Product& product) {
   if (product.norm && (input.shape[0] % 4 != 0 || !product.norm->weight.rows_aligned_to(16))) return false;
   if (!std::ranges::all_of(product.projections, [&](const Projection& one) { return suits_kernels(one, weights); }))
     return false;
+  if (plan.caps().is_cpu) return plan_cpu_product(plan, product);
   return (prefers_vector(product, plan.caps()) && plan.attempt([&] { return plan_vector_product(plan, product); })) ||
          plan.attempt([&] { return plan_tiled_product(plan, product); });
 }
