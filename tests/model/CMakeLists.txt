@@ -1,0 +1,2 @@
+# Whole models through stock llama.cpp.
+sickle_add_python_tests()
