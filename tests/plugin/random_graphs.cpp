@@ -16,7 +16,7 @@ class Generator {
   Generator(Builder& builder, int tweak) : g(builder), tweak_(tweak) {}
 
   ggml_tensor* generate() {
-    for (int i = 0; i < 2; ++i) ggml_set_input(keep(g.tensor(GGML_TYPE_F32, {width_, tokens_})));
+    for (int i = 0; i < 2; ++i) ggml_set_input(pool_.emplace_back(g.tensor(GGML_TYPE_F32, {width_, tokens_})));
     for (auto steps = g.random.between(1, 7); steps > 0; --steps) {
       using G = Generator;
       const auto step = g.random.pick({&G::normalize, &G::project, &G::feed_forward, &G::attend, &G::mix_experts,
@@ -33,7 +33,7 @@ class Generator {
   Tensor keep(Tensor value) {
     g.compute(value);
     if (g.random.chance(0.04)) g.output(value);
-    if (value->type == GGML_TYPE_F32 && shape_of(value) == Shape(width_, tokens_) && ggml_is_contiguous_rows(value))
+    if (value->type == GGML_TYPE_F32 && ggml_are_same_shape(value, pool_.front()) && ggml_is_contiguous_rows(value))
       pool_.push_back(value);
     return value;
   }

@@ -72,16 +72,16 @@ TEST(Resources, ARefusedOpFailsItsGraphByName) {
 TEST(Resources, MemoryLevelsOffOverManyShapes) {
   in_new_process({{"SICKLE_REPLAY", nullptr}}, [] {
     constexpr int shapes = 10'000;
-    PlacedGraph graph([](Builder& g) { return ggml_scale(g, g.tensor(GGML_TYPE_F32, {shapes}), 2); }, 1);
+    PlacedGraph graph([](Builder& g) { return ggml_sum(g, ggml_sqr(g, g.tensor(GGML_TYPE_F32, {shapes}))); }, 1);
     graph.place(shared_backend());
-    ggml_tensor* node = graph.outputs().front();
+    ggml_tensor* node = ggml_graph_node(graph.graph(), 0);
     double host_before = 0;
     size_t device_before = 0;
-    for (int length = 1; length <= shapes; ++length) {
-      node->ne[0] = node->src[0]->ne[0] = length;
+    for (int shape = 0; shape < shapes; ++shape) {
+      node->ne[0] = node->src[0]->ne[0] = shape * 7919 % shapes + 1;  // scattered, so every kernel is loaded early
       for (int run = 0; run < 2; ++run)
         ASSERT_EQ(ggml_backend_graph_compute(shared_backend(), graph.graph()), GGML_STATUS_SUCCESS);
-      if (length != shapes / 5) continue;
+      if (shape != shapes / 5) continue;
       host_before = host_mebibytes();
       device_before = free_memory();
     }
