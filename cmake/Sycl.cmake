@@ -26,14 +26,12 @@ if(SICKLE_CUDA_ARCHITECTURES)
   file(CREATE_LINK "${SICKLE_TOOLCHAIN}/nvvm" "${cuda}/nvvm" SYMBOLIC)
   file(CREATE_LINK "${SICKLE_CUDA_INCLUDE}" "${cuda}/include" SYMBOLIC)
   list(APPEND flags "--cuda-path=${cuda}")
-  # For NVIDIA, the compiler's own <cmath> uses a macro that only SYCL's headers define.
-  set(compile_flags "SHELL:-include sycl/detail/defines_elementary.hpp")
   # No launch has a global offset, so kernels need no twin that takes one.
   set(device_link_flags -mllvm -enable-global-offset=false)
 endif()
 
 add_library(sickle_sycl INTERFACE)
-target_compile_options(sickle_sycl INTERFACE ${flags} ${compile_flags})
+target_compile_options(sickle_sycl INTERFACE ${flags})
 target_link_options(sickle_sycl INTERFACE ${flags})
 set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags})
 

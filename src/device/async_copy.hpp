@@ -19,18 +19,36 @@ SICKLE_INLINE uint32_t local_address(const void* local) {
 }
 #endif
 
-SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from) {
+// Data that is read once should leave the cache first, sparing the activations, tables and code.
+enum class Reuse : uint8_t { likely, none };
+
 #if SICKLE_SM >= 800
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from) : "memory");
+SICKLE_INLINE uint64_t cache_policy(Reuse reuse) {
+  uint64_t policy = 0;
+  if (reuse == Reuse::none)
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  else
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  return policy;
+}
+#endif
+
+SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from, [[maybe_unused]] Reuse reuse = Reuse::likely) {
+#if SICKLE_SM >= 800
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(local_address(to)),
+               "l"(from), "l"(cache_policy(reuse))
+               : "memory");
 #else
   store(to, load<Words<4> >(from));
 #endif
 }
 
 // Copies the first `bytes` of a unit, which may be none, and zeroes the rest.
-SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from, int bytes) {
+SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from, int bytes,
+                              [[maybe_unused]] Reuse reuse = Reuse::likely) {
 #if SICKLE_SM >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(local_address(to)), "l"(from), "r"(bytes)
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(local_address(to)), "l"(from),
+               "r"(bytes), "l"(cache_policy(reuse))
                : "memory");
 #else
   Words<4> unit{};
@@ -67,6 +85,16 @@ SICKLE_INLINE void prefetch_line([[maybe_unused]] const void* address) {
 }
 constexpr int cache_line = 128;
 
+// The same for the whole units among `bytes`, at the cost of one instruction.
+SICKLE_INLINE void prefetch_span([[maybe_unused]] const std::byte* from, [[maybe_unused]] int bytes,
+                                 [[maybe_unused]] Reuse reuse) {
+#if SICKLE_SM >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(reinterpret_cast<uintptr_t>(from) &
+                                                                                     -copy_unit),
+               "r"(bytes & -copy_unit), "l"(cache_policy(reuse)));
+#endif
+}
+
 // Stages up to `bytes` bytes that start at a multiple of `alignment`. Copies move whole aligned units,
 // so the bytes land skew() into their slot.
 struct SpanLayout {
@@ -83,24 +111,24 @@ struct SpanLayout {
 
 // `lanes` work-items copy a whole span together.
 template <SpanLayout layout, int lanes>
-SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from) {
+SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from, Reuse reuse) {
   from += copy_unit * lane - layout.skew(from);
   slot += copy_unit * lane;
 #pragma unroll
   for (int unit = 0; unit < layout.units(); unit += lanes)
-    if (unit + lane < layout.units()) start_copy(slot + copy_unit * unit, from + copy_unit * unit);
+    if (unit + lane < layout.units()) start_copy(slot + copy_unit * unit, from + copy_unit * unit, reuse);
 }
 
 // The same for a span that ends after `bytes`. Zeros follow it.
 template <SpanLayout layout, int lanes>
-SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from, int bytes) {
+SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from, int bytes, Reuse reuse) {
   const int start = copy_unit * lane - layout.skew(from);
   slot += copy_unit * lane;
 #pragma unroll
   for (int unit = 0; unit < layout.units(); unit += lanes) {
     const int offset = start + copy_unit * unit;
     if (unit + lane < layout.units())
-      start_copy(slot + copy_unit * unit, from + offset, sycl::clamp(bytes - offset, 0, copy_unit));
+      start_copy(slot + copy_unit * unit, from + offset, sycl::clamp(bytes - offset, 0, copy_unit), reuse);
   }
 }
 

@@ -33,14 +33,13 @@ SICKLE_INLINE void store(void* to, const T& value) {
   *static_cast<T*>(to) = value;
 }
 
-// The last of a kernel's arguments that passes a test, or the first. Indexing them at run time would make
-// every work-item copy them all to private memory.
-template <class T, int n, class Test>
-SICKLE_INLINE T choose(const T (&options)[n], const Test& test) {
+// Indexing a kernel's arguments at run time would make every work-item copy them all to private memory.
+template <class T, int n>
+SICKLE_INLINE T choose(const T (&options)[n], int index) {
   T chosen = options[0];
 #pragma unroll
   for (int i = 1; i < n; ++i)
-    if (test(options[i])) chosen = options[i];
+    if (index == i) chosen = options[i];
   return chosen;
 }
 
@@ -73,8 +72,7 @@ SICKLE_INLINE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choice) 
 // The low word of high:low >> bits % 32.
 SICKLE_INLINE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
 #if SICKLE_SM
-  asm("shf.r.wrap.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(bits));
-  return low;
+  return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (bits & 31));
 #else
   return low >> (bits & 31) | high << 1 << (~bits & 31);
 #endif

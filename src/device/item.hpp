@@ -20,6 +20,10 @@ class Item {
   [[nodiscard]] int groups() const { return static_cast<int>(item_.get_group_range(0)); }
   [[nodiscard]] int lane() const { return static_cast<int>(static_cast<unsigned>(id()) % sub_group_size); }
   [[nodiscard]] int sub_group() const { return static_cast<int>(static_cast<unsigned>(id()) / sub_group_size); }
+  // The same, in a form that tells the compiler that all lanes agree. Collective.
+  [[nodiscard]] SICKLE_INLINE int uniform_sub_group() const {
+    return SICKLE_SM ? from_lane(sub_group(), 0) : sub_group();
+  }
   [[nodiscard]] int sub_groups() const { return group_size() / sub_group_size; }
   [[nodiscard]] sycl::group<1> work_group() const { return item_.get_group(); }
 
@@ -60,6 +64,14 @@ class Item {
     return sycl::bit_cast<T>(__nvvm_shfl_sync_bfly_i32(~0U, sycl::bit_cast<int>(value), mask, 31));
 #else
     return sycl::permute_group_by_xor(item_.get_sub_group(), value, mask);
+#endif
+  }
+
+  [[nodiscard]] SICKLE_INLINE bool any_lane(bool test) const {
+#if SICKLE_SM
+    return __nvvm_vote_any_sync(~0U, test);
+#else
+    return sycl::any_of_group(item_.get_sub_group(), test);
 #endif
   }
 

@@ -44,6 +44,13 @@ class Predecessor {
   [[maybe_unused]] uint64_t* start_time_;  // for the profiler, or null
 };
 
+// Lets the next kernel start, once every work-group has said so or ended.
+SICKLE_INLINE void admit_successor() {
+#if SICKLE_SM >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // The CUDA adapter overlaps the kernels that have this type's name in theirs.
 template <Bounds bounds, class Kernel>
 struct OverlapsPredecessor {
@@ -55,20 +62,19 @@ struct OverlapsPredecessor {
   [[intel::max_work_group_size(1, 1, bounds.max_group_size), intel::min_work_groups_per_cu(bounds.resident_groups)]]
 #endif
   [[sycl::reqd_sub_group_size(sub_group_size)]] SICKLE_INLINE void operator()(sycl::nd_item<1> position) const {
-#if SICKLE_SM >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
     const Item item(position, reinterpret_cast<std::byte*>(&local[0]));
     if constexpr (std::is_invocable_v<Kernel, Item, Predecessor>) {
       [[clang::always_inline]] kernel(item, predecessor);
     } else {
       predecessor.wait(item);
+      admit_successor();
       [[clang::always_inline]] kernel(item);
     }
   }
 };
 
-// A kernel is called with an Item. One that also takes a Predecessor has work to do early, and waits itself.
+// A kernel is called with an Item. One that also takes a Predecessor has work to do early:
+// it waits, and admits its successor, when it sees fit.
 template <Bounds bounds, class Kernel>
 void enqueue(Queue& queue, const Grid& grid, const Kernel& kernel, uint64_t* start_time = nullptr) {
   namespace oneapi = sycl::ext::oneapi::experimental;

@@ -13,16 +13,18 @@ namespace sickle {
 template <int piece_bytes>
 class SharedStream {
  public:
-  static constexpr int max_slots = 8;
+  static constexpr int max_slots = 16;
   static constexpr int state_bytes = 2 * max_slots * sizeof(uint64_t);
 
   // Collective. Touches no global memory. Hopper needs three slots, or one for each piece.
   SICKLE_INLINE SharedStream(const Item& item, std::byte* ring, std::byte* state, int slots)
-      : item_(item), ring_(ring), state_(state), slots_(slots) {
+      : item_(item), is_loader_(item.uniform_sub_group() == 0), ring_(ring), state_(state), slots_(slots) {
 #if SICKLE_WGMMA
-    if (item.id() < slots) {
-      asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(item.id())));
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(emptied(item.id())), "r"(item.sub_groups()));
+    if (item.id() == 0) {
+      for (int slot = 0; slot < slots; ++slot) {
+        asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(slot)));
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(emptied(slot)), "r"(item.sub_groups()));
+      }
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
     item.barrier();
@@ -33,7 +35,7 @@ class SharedStream {
     source_ = source;
     unfetched_ = pieces;
 #if SICKLE_WGMMA
-    if (item_.id() == 0)
+    if (is_loader_)
       for (int slot = 0; slot < slots_ && unfetched_ > 0; ++slot) fetch(slot);
 #endif
   }
@@ -62,11 +64,10 @@ class SharedStream {
     if (item_.lane() == 0)
       asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(emptied(releasing_.slot)) : "memory");
     // Refilling one piece behind seldom has to wait for the other sub-groups.
-    if (item_.id() == 0 && unfetched_ > 0 && released_.slot >= 0) {
+    if (is_loader_ && unfetched_ > 0 && released_.slot >= 0) {
       wait(emptied(released_.slot), released_.phase);
       fetch(released_.slot);
     }
-    item_.sub_group_barrier();
     released_ = releasing_;
     releasing_.advance(slots_);
 #endif
@@ -93,11 +94,13 @@ class SharedStream {
   }
 
   SICKLE_INLINE void fetch(int slot) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled(slot)), "n"(piece_bytes) : "memory");
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     local_address(ring_ + slot * piece_bytes)),
-                 "l"(source_), "n"(piece_bytes), "r"(filled(slot))
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred chosen; elect.sync _|chosen, -1;"
+        "@chosen mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+        "@chosen cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3]; }" ::"r"(
+            local_address(ring_ + slot * piece_bytes)),
+        "l"(source_), "n"(piece_bytes), "r"(filled(slot))
+        : "memory");
     source_ += piece_bytes;
     --unfetched_;
   }
@@ -106,6 +109,7 @@ class SharedStream {
 #endif
 
   Item item_;
+  [[maybe_unused]] bool is_loader_;
   std::byte* ring_;
   [[maybe_unused]] std::byte* state_;
   [[maybe_unused]] int slots_;

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <numeric>
 
 #include "device/bits.hpp"
@@ -100,13 +101,18 @@ SICKLE_INLINE Slice unpack(const std::byte* row, uint32_t slice, const Codebooks
                    static_cast<int>(slice % slices), codebooks);
 }
 
+// What the address of a run of four slices must be a multiple of. Two small blocks make a whole number of words.
+template <Quantized F>
+constexpr int run_alignment =
+    std::gcd(F::block_bytes * (F::block_size < 4 * slice_size ? 2 : 1), F::block_size < 4 * slice_size ? 4 : 16);
+
 // Slice `slice` of run number `run`, a run being four slices. The products know `slice` when they are
 // compiled, and this form lets the compiler see which loads and scales a run's slices share.
 template <Quantized F>
 SICKLE_INLINE Slice unpack_run(const std::byte* row, uint32_t run, int slice, const Codebooks& codebooks) {
   constexpr uint32_t runs = F::block_size / (4 * slice_size);
   if constexpr (runs == 0)
-    return unpack<F>(row + run * (2 * F::block_bytes), slice, codebooks);
+    return unpack<F>(std::assume_aligned<run_alignment<F>>(row + run * (2 * F::block_bytes)), slice, codebooks);
   else
     return F::unpack(typename F::Bytes(row + run / runs * F::block_bytes), static_cast<int>(run % runs * 4) | slice,
                      codebooks);

@@ -15,7 +15,9 @@ constexpr Operand operand_for(Type type) { return type == Type::f16 ? Operand::f
 // How a run of weights is staged in local memory. Float rows must start on a whole unit.
 template <class F>
 constexpr SpanLayout span_of(int weights) {
-  return {weights / F::block_size * F::block_bytes, Quantized<F> ? std::gcd(F::block_bytes, copy_unit) : copy_unit};
+  int alignment = copy_unit;
+  if constexpr (Quantized<F>) alignment = std::max(std::gcd(F::block_bytes, copy_unit), run_alignment<F>);
+  return {weights / F::block_size * F::block_bytes, alignment};
 }
 
 using SlicePairs = Words<slice_size / 2>;

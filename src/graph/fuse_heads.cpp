@@ -71,7 +71,7 @@ bool add_stage(Window& window, Members& members, const GraphNode& node, Stage st
   return false;
 }
 
-bool finish(Window& window, Members& members) {
+bool finish(Window& window, Members& members, std::span<const GraphNode* const> sources) {
   HeadChain& chain = members.chain;
   const GraphNode& last = *members.last;
   if (members.stage < Stage::rope) return false;
@@ -80,7 +80,13 @@ bool finish(Window& window, Members& members) {
   const int64_t piece = std::max<int64_t>(std::gcd(data.shape[0], 128), chain.hadamard_size);
   const Extents heads = members.heads.value_or(Extents{piece, data.shape[0] / piece, data.rows(), 1});
   const int64_t width = heads[0] * heads[1];
-  const std::optional<Tensor> input = as_heads(window.read(*members.first, data_slot(*members.first), &last), heads);
+  const GraphNode& first = *members.first;
+  const auto feeds_chain = [&](const GraphNode* source) { return window.flows(first, data_slot(first), *source); };
+  if (sources.empty())
+    window.read(first, data_slot(first), &last);
+  else if (std::ranges::none_of(sources, feeds_chain))
+    return false;
+  const std::optional<Tensor> input = as_heads(first.input(data_slot(first)), heads);
   const std::optional<Tensor> output = chain.cache_rows ? window.write(last) : as_heads(window.write(last), heads);
   if (!input || !output || input->elements() != data.elements()) return false;
   chain.input = *input;
@@ -93,23 +99,28 @@ bool finish(Window& window, Members& members) {
 
 }  // namespace
 
-bool fuse_heads(Plan& plan, Window& window) {
+std::optional<std::vector<HeadChain>> take_head_chains(Window& window, std::span<const GraphNode* const> sources) {
   std::vector<Members> all;
   while (const GraphNode* node = window.peek()) {
     const std::optional<Stage> stage = stage_of(*node);
-    if (!stage) return false;
+    if (!stage) return std::nullopt;
     auto members =
         std::ranges::find_if(all, [&](const Members& one) { return window.flows(*node, data_slot(*node), *one.last); });
-    if (members != all.end() ? members->stage >= *stage : all.size() == HeadChain::max_chains) return false;
+    if (members != all.end() ? members->stage >= *stage : all.size() == HeadChain::max_chains) return std::nullopt;
     if (members == all.end()) members = all.insert(members, {.first = node});
-    if (!add_stage(window, *members, *window.take(), *stage)) return false;
+    if (!add_stage(window, *members, *window.take(), *stage)) return std::nullopt;
   }
   std::vector<HeadChain> chains;
   for (Members& members : all) {
-    if (!finish(window, members)) return false;
+    if (!finish(window, members, sources)) return std::nullopt;
     chains.push_back(members.chain);
   }
-  return window.is_covered() && plan_head_chains(plan, chains);
+  return chains;
+}
+
+bool fuse_heads(Plan& plan, Window& window) {
+  const auto chains = take_head_chains(window);
+  return chains && window.is_covered() && plan_head_chains(plan, *chains);
 }
 
 }  // namespace sickle

@@ -1,4 +1,4 @@
-// [norm] -> one to three products of the same input -> [GLU of two, or ADD to one]; and norms on their own.
+// [norm] -> one to three products of the same input -> [GLU of two, ADD to one, or heads]; and norms on their own.
 #include "graph/fusion.hpp"
 #include "kernels/norm.hpp"
 
@@ -32,6 +32,29 @@ bool take_addend(Window& window, Product& product, std::span<const GraphNode* co
   if (!add) return false;
   product.projections = {
       {.weights = members[0]->input(0), .output = window.write(*add), .addend = window.read(*add, slot, add)}};
+  return true;
+}
+
+// A single token's Q, K and V can leave their product rotated, and go straight to the cache.
+bool take_heads(Window& window, Product& product, std::span<const GraphNode* const> members) {
+  if (members[0]->output.rows() != 1 || product.expert_ids) return false;
+  const auto chains = take_head_chains(window, members);
+  if (!chains || chains->size() != members.size()) return false;
+  product.projections.clear();
+  for (const GraphNode* member : members) {
+    const auto chain =
+        std::ranges::find(*chains, member->output.data, [](const HeadChain& one) { return one.input.data; });
+    if (chain == chains->end() || chain->norm || chain->hadamard_size || chain->input.shape[2] != 1) return false;
+    Projection projection{
+        .weights = member->input(0), .output = member->output, .addend = chain->bias, .rope = chain->rope};
+    if (chain->cache_rows)
+      projection.cache_row = {chain->output, *chain->cache_rows};
+    else if (chain->output.type == Type::f32 && chain->output.is_dense())
+      projection.output.data = chain->output.data;
+    else
+      return false;
+    product.projections.push_back(projection);
+  }
   return true;
 }
 
@@ -69,7 +92,11 @@ bool fuse_products(Plan& plan, Window& window) {
     product->input = window.read(*norm->norm, 0);
     product->norm = norm->value;
   }
-  if (!take_gate(window, *product, members) && !take_addend(window, *product, members)) {
+  if (window.peek()) {
+    if (!take_gate(window, *product, members) && !take_addend(window, *product, members) &&
+        !take_heads(window, *product, members))
+      return false;
+  } else {
     product->projections.clear();
     for (const GraphNode* member : members) product->projections.push_back({member->input(0), window.write(*member)});
   }

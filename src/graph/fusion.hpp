@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "graph/window.hpp"
+#include "kernels/heads.hpp"
 #include "kernels/matmul/product.hpp"
 #include "kernels/plan.hpp"
 
@@ -20,6 +21,9 @@ struct WeightedNorm {
   const GraphNode *norm, *weighted;
   InputNorm value;
 };
+
+// Takes the rest of the window as chains. If there are `sources`, each chain starts from one of them.
+std::optional<std::vector<HeadChain>> take_head_chains(Window& window, std::span<const GraphNode* const> sources = {});
 
 // Takes the MUL that follows `norm`.
 std::optional<WeightedNorm> take_norm_weight(Window& window, const GraphNode& norm);

@@ -17,7 +17,7 @@ struct Fusion {
 
 // In order of preference.
 constexpr Fusion fusions[] = {
-    {1, 16, fuse_heads}, {2, 5, fuse_products}, {2, 3, fuse_norm}, {3, 7, fuse_routing}, {2, 17, fuse_expert_sum},
+    {1, 16, fuse_heads}, {2, 12, fuse_products}, {2, 3, fuse_norm}, {3, 7, fuse_routing}, {2, 17, fuse_expert_sum},
 };
 
 // How many nodes from `first` on were planned as one step.

@@ -3,8 +3,9 @@
 #include "device/async_copy.hpp"
 #include "formats/formats.hpp"
 #include "kernels/indexing.hpp"
+#include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
-#include "kernels/rope_table.hpp"
+#include "kernels/rotation.hpp"
 
 namespace sickle {
 namespace {
@@ -27,7 +28,8 @@ struct HeadKernel {
   int max_head_size;
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    const Chain chain = choose(chains, [&](const Chain& one) { return item.group() >= one.first_group; });
+    const Chain chain =
+        choose(chains, (item.group() >= chains[1].first_group) + (item.group() >= chains[2].first_group));
     const int64_t index = int64_t{item.group() - chain.first_group} * item.sub_groups() + item.sub_group();
     const auto [i0, head, token, batch] = chain.heads.row(index);
     const auto size = static_cast<int>(chain.input.shape[0]);
@@ -37,6 +39,7 @@ struct HeadKernel {
       if (chain.norm_weight) prefetch_line(chain.norm_weight + at);
     }
     predecessor.wait(item);
+    admit_successor();
     if (batch >= chain.input.shape[3]) return;
 
     int64_t cache_row = 0;
@@ -66,12 +69,12 @@ struct HeadKernel {
       for (int i = 0; i < in_flight; ++i) {
         const int pair = first + i * sub_group_size;
         if (pair >= size / 2) break;
-        float x = inputs[i][0] + biases[i][0], y = inputs[i][1] + biases[i][1];
+        const float x = inputs[i][0] + biases[i][0], y = inputs[i][1] + biases[i][1];
         squares += x * x + y * y;
-        x *= weights[i][0], y *= weights[i][1];
-        const bool rotates = pair < chain.rotation.pairs;
-        values[chain.rotation.elements(pair)[0]] = rotates ? x * turns[i][0] - y * turns[i][1] : x;
-        values[chain.rotation.elements(pair)[1]] = rotates ? x * turns[i][1] + y * turns[i][0] : y;
+        Pack<float, 2> result{x * weights[i][0], y * weights[i][1]};
+        if (pair < chain.rotation.pairs) result = Rotation::turned(result, turns[i]);
+        values[chain.rotation.elements(pair)[0]] = result[0];
+        values[chain.rotation.elements(pair)[1]] = result[1];
       }
     }
     // The norm's factor commutes with all that follows it.
@@ -161,7 +164,7 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
     groups += ceil_div(chain.input.rows(), sub_groups);
   }
   if (groups >= INT32_MAX) return false;
-  launch<Bounds{.max_group_size = 128, .resident_groups = 8}>(
+  launch<Bounds{.max_group_size = 128, .resident_groups = 6}>(
       plan, "heads", {groups, sub_groups * plan.caps().sub_group_size, sub_groups * head_size * sizeof(float)}, kernel);
   return true;
 }

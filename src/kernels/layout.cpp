@@ -1,5 +1,4 @@
 // Ops that put values in other places, or make them from their place alone.
-#include <cmath>
 #include <limits>
 
 #include "kernels/ops.hpp"
@@ -274,7 +273,7 @@ bool plan_timestep_embedding(Plan& plan, const Node& node) {
   if (!are_f32(times, node.output)) return false;
   const auto parameters = node.parameters<Timesteps>();
   const int64_t half = parameters.width / 2;
-  const float log_period = std::log(static_cast<float>(parameters.max_period));
+  const float log_period = sycl::log(static_cast<float>(parameters.max_period));
   generate(plan, "timestep_embedding", node.output, [=](const Coordinates& at) {
     if (at.i0 >= 2 * half) return 0.f;
     const auto pair = static_cast<float>(at.i0 < half ? at.i0 : at.i0 - half);

@@ -1,7 +1,6 @@
 // Mamba, RWKV, gated linear attention and the delta rule. In all of them each output channel has a state vector of its
 // own, which every token updates and then reads. A few lanes keep that vector in registers through a whole sequence.
 #include <bit>
-#include <cmath>
 #include <initializer_list>
 #include <tuple>
 
@@ -218,7 +217,7 @@ bool plan_gated_delta_net(Plan& plan, const Node& node) {
     return tensor.shape[0] == size && tensor.elements() > 0 && v.shape[3] % tensor.shape[3] == 0;
   };
   if (!broadcasts(q) || !broadcasts(k)) return false;
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  const float scale = 1 / sycl::sqrt(static_cast<float>(size));
   const Recurrence recurrence{v.shape, size, node.parameters<int32_t>(), false, node.input(5)};
   return scan_sequences(plan, node, recurrence, {q, k, gate}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
     const auto advance = [&](Run<n>& state, const Run<n>& query, const Run<n>& key, const Run<n>& rate, float value,

@@ -47,6 +47,10 @@ struct Attention {
     return soft_cap * log2_e * tanh;
   }
 
+  [[nodiscard]] SICKLE_INLINE float score_of(float dot) const {
+    return soft_cap != 0 ? capped(dot * dot_factor()) : dot * dot_factor();
+  }
+
   // What turns a mask value into a score: the head's ALiBi slope.
   [[nodiscard]] SICKLE_INLINE float mask_factor(int head) const { return log2_e * alibi.slope(head); }
 };
@@ -75,6 +79,13 @@ struct RunningSoftmax {
 
 // False if a head is too large for a task's stack.
 bool plan_cpu_attention(Plan& plan, const Attention& attention);
+
+inline bool is_aligned(const Tensor& tensor, Type type, int bytes) {
+  return tensor.type == type && tensor.has_dense_rows() && tensor.rows_aligned_to(bytes);
+}
+
+// False unless there are few queries, and few keys in F16.
+bool plan_short_attention(Plan& plan, const Attention& attention);
 
 // False if the device, the head size or the layout does not suit the matrix units.
 bool plan_tiled_attention(Plan& plan, const Attention& attention);

@@ -17,7 +17,8 @@ struct AttentionShape {
   int heads_per_block, tokens_per_block;
   int blocks;  // over heads, tokens and batches
   int splits;
-  int depth;  // of the ring of tiles
+  int depth;    // of the ring of tiles
+  int holders;  // work-items that have rows
 };
 
 struct AttentionArguments : Attention {
@@ -52,8 +53,16 @@ struct Block {
 template <Operand operand, int width>
 class QueryRows {
  public:
-  SICKLE_INLINE QueryRows(const Item& item, const Attention& attention, const Block& block, bool counts_sinks)
-      : item_(item), attention_(attention) {
+  static constexpr int parts = width / tile_depth, query_pitch = parts + 1;
+
+  // The queries wait in local memory: ptxas 12.8 reuses the registers of a wgmma operand that a loop does not change.
+  // Only the first `holders` work-items have rows of their own.
+  SICKLE_INLINE QueryRows(const Item& item, const Attention& attention, const Block& block, bool counts_sinks,
+                          std::byte* local, int holders)
+      : item_(item),
+        attention_(attention),
+        queries_(reinterpret_cast<TileRows*>(local) + (item.id() & (holders - 1)) * query_pitch) {
+    Pack<TileRows, parts> queries;
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const int token = block.token(row(side)), head = block.head(row(side));
@@ -69,13 +78,15 @@ class QueryRows {
       const HalfScale range(item.reduce_lanes<quad>(largest, Max{}));
 #pragma unroll
       for (int i = 0; i < width / 8; ++i)
-        queries_[i / 2][i % 2 * 2 + side] =
-            make_pair<operand>(values[i][0] * range.factor, values[i][1] * range.factor);
+        queries[i / 2][i % 2 * 2 + side] = make_pair<operand>(values[i][0] * range.factor, values[i][1] * range.factor);
       dot_factors_[side] = attention.dot_factor() * range.inverse;
       mask_factors_[side] = attention.mask_factor(head);
       if (attention.has_mask) masks_[side] = attention.mask_row(token, head, block.batch);
       if (counts_sinks) softmax[side] = {attention.sinks[head] * log2_e, lane() == 0 ? 1.F : 0.F};
     }
+#pragma unroll
+    for (int part = 0; part < parts; ++part)
+      if (item.id() < holders) queries_[part] = queries[part];
   }
 
   [[nodiscard]] SICKLE_INLINE int row(int side) const { return item_.id() / quad * 2 + side; }
@@ -84,7 +95,10 @@ class QueryRows {
   template <class Meanwhile>
   SICKLE_INLINE void attend(LiveTile tile, const std::byte* keys, const std::byte* values, const Meanwhile& meanwhile) {
     Scores scores{};
-    start_tile_product<operand>(item_, scores, queries_, keys);
+    Pack<TileRows, parts> queries;
+#pragma unroll
+    for (int part = 0; part < parts; ++part) queries[part] = queries_[part];
+    start_tile_product<operand>(item_, scores, queries, keys);
     Words<Scores::per_row / 2> masks[2]{};
     if (attention_.has_mask && !tile.is_clear()) load_masks(tile, masks);
     meanwhile();
@@ -157,34 +171,30 @@ class QueryRows {
 
   Item item_;
   const Attention& attention_;
-  Pack<TileRows, width / tile_depth> queries_;
+  TileRows* queries_;
   float dot_factors_[2], mask_factors_[2];
   const std::byte* masks_[2]{};
 };
 
 template <class Tiles, int width>
 struct TiledAttention : AttentionArguments {
+  using Rows = QueryRows<Tiles::operand, width>;
+
   // A row's sums, then its softmax.
   static constexpr int partial_floats = width + 4;
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    admit_successor();
     const Block block(*this, sycl::min(item.group() / shape.splits, shape.blocks - 1));
     const int split = item.group() - block.index * shape.splits;
     const CacheRows key_rows(keys, shared_rows(keys, block.first_head, block.batch));
     const CacheRows value_rows(values, shared_rows(values, block.first_head, block.batch));
-    // A short cache is one round trip to memory, which can be over before the queries exist.
-    if (split == 0 && live.blocks() == 1)
-      for (int key = item.id(); key < 2 * keys_per_tile; key += item.group_size())
-        for (int at = 0; at < key_rows.row_bytes; at += cache_line) {
-          prefetch_line(key_rows.row(key) + at);
-          prefetch_line(value_rows.row(key) + sycl::min(at, value_rows.row_bytes));
-        }
     predecessor.wait(item);
     if (split >= shape.splits) return;
 
     const int* list = has_mask ? live.list(block.token_block, block.first_head, block.batch) : nullptr;
     const int tiles = list ? list[0] : live.tiles();
-    QueryRows<Tiles::operand, width> rows(item, *this, block, sinks && split == 0);
+
     const int splits = sycl::clamp(ceil_div(tiles, min_tiles_per_split), 1, shape.splits);
     if (split >= splits) return;
     const int first = split * (tiles / splits) + sycl::min(split, tiles % splits);
@@ -211,6 +221,7 @@ struct TiledAttention : AttentionArguments {
     };
 #pragma nounroll
     for (int ahead = 1; ahead < shape.depth; ++ahead) fetch();
+    Rows rows(item, *this, block, sinks && split == 0, ring + shape.depth * slot_bytes, shape.holders);
 #pragma nounroll
     for (int index = first; index < end; ++index) {
       const LiveTile next = tile_at(index + 1);
@@ -307,12 +318,15 @@ bool plan_attention_launch(Plan& plan, const Attention& attention) {
 
   const auto slot_bytes = Tiles::slot_bytes(static_cast<int>(attention.keys.row_bytes())) +
                           Tiles::slot_bytes(static_cast<int>(attention.values.row_bytes()));
-  const int fixed_bytes = header_bytes + Panel::alignment + 2 * Tiles::decoded_bytes;
+  using Kernel = TiledAttention<Tiles, width>;
+  shape.holders =
+      static_cast<int>(std::bit_ceil<unsigned>(ceil_div(shape.tokens_per_block * shape.heads_per_block, 2) * quad));
+  const int query_bytes = shape.holders * Kernel::Rows::query_pitch * static_cast<int>(sizeof(TileRows));
+  const int fixed_bytes = header_bytes + Panel::alignment + 2 * Tiles::decoded_bytes + query_bytes;
   const int spare = static_cast<int>(caps.local_memory) - fixed_bytes - 2 * copy_unit;
   shape.depth = std::min(spare / slot_bytes, caps.matrix_units == MatrixUnits::none ? 2 : tune("A_DEPTH", 3));
   if (shape.depth < 1) return false;
 
-  using Kernel = TiledAttention<Tiles, width>;
   if (attention.has_mask) live.plan(plan);
   const int64_t partial_rows = int64_t{shape.blocks} * shape.splits * shape.tokens_per_block * shape.heads_per_block;
   auto* partials = plan.scratch<float>(shape.splits > 1 ? partial_rows * Kernel::partial_floats : 0);
@@ -335,9 +349,7 @@ bool plan_by_width(Plan& plan, const Attention& attention) {
 }  // namespace
 
 bool plan_tiled_attention(Plan& plan, const Attention& attention) {
-  const auto is_aligned = [](const Tensor& tensor, Type type, int bytes) {
-    return tensor.type == type && tensor.has_dense_rows() && tensor.rows_aligned_to(bytes);
-  };
+  if (plan.attempt([&] { return plan_short_attention(plan, attention); })) return true;
   if (!is_aligned(attention.queries, Type::f32, 8) || !is_aligned(attention.output, Type::f32, 16)) return false;
   if (attention.key_count() == 0) return false;
   if (attention.has_mask && (!is_aligned(attention.mask, Type::f16, 4) || attention.key_count() % 2 != 0)) return false;

@@ -70,8 +70,8 @@ struct Matrices {
     return matrices;
   }
 
-  [[nodiscard]] SICKLE_INLINE RowPairs of_group(int group) const {
-    return choose(all, [group](const RowPairs& pairs) { return group >= pairs.first_group; });
+  [[nodiscard]] SICKLE_INLINE int index_of_group(int group) const {
+    return (group >= all[1].first_group) + (group >= all[2].first_group);
   }
 };
 

@@ -27,7 +27,7 @@ bool has_streamable_rows(const Tensor& weights) {
 }
 
 bool suits_kernels(const Projection& projection, const Tensor& first_weights) {
-  const auto& [weights, output, up, addend] = projection;
+  const auto& [weights, output, up, addend, rope, cache_row] = projection;
   if (!has_streamable_rows(weights) || output.type != Type::f32 || !output.is_dense()) return false;
   if (weights.shape[1] > max_extent || output.rows() > max_extent || output.elements() > max_extent * 64) return false;
   if (weights.shape[2] != first_weights.shape[2] || weights.shape[3] != first_weights.shape[3]) return false;
@@ -81,7 +81,7 @@ bool plan_product(Plan& plan, const Product& product) {
   if (product.norm && (input.shape[0] % 4 != 0 || !product.norm->weight.rows_aligned_to(16))) return false;
   if (!std::ranges::all_of(product.projections, [&](const Projection& one) { return suits_kernels(one, weights); }))
     return false;
-  if (plan.caps().is_cpu) return plan_cpu_product(plan, product);
+  if (plan.caps().is_cpu) return !product.ends_in_heads() && plan_cpu_product(plan, product);
   return (prefers_vector(product, plan.caps()) && plan.attempt([&] { return plan_vector_product(plan, product); })) ||
          plan.attempt([&] { return plan_tiled_product(plan, product); });
 }

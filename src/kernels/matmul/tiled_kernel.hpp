@@ -22,7 +22,7 @@ template <class F>
 constexpr int row_pitch = (stage_span<F>.units() | 1) * copy_unit;
 
 // A sub-group's rows, a stage at a time: first the first row of each pair, then the second.
-template <class F>
+template <class F, Reuse reuse>
 class WeightStages {
  public:
   static constexpr SpanLayout span = stage_span<F>;
@@ -33,10 +33,10 @@ class WeightStages {
                              std::byte* rings, int depth)
       : item_(item),
         pairs_(pairs),
-        first_pair_(first_pair + item.sub_group() * pairs_per_sub_group),
+        first_pair_(first_pair + item.uniform_sub_group() * pairs_per_sub_group),
         fetched_(first_byte),
         end_(first_byte + bytes),
-        ring_(rings + item.sub_group() * depth * slot_bytes),
+        ring_(rings + item.uniform_sub_group() * depth * slot_bytes),
         depth_(depth) {
 #pragma unroll
     for (int side = 0; side < 2; ++side)
@@ -76,12 +76,12 @@ class WeightStages {
           pairs_.weights + first_pair_ * pairs_.pair_stride + side * pairs_.partner_offset + fetched_;
 #pragma unroll
       for (int pair = 0; pair < pairs_per_sub_group; ++pair, from += pairs_.pair_stride)
-        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from);
+        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from, reuse);
     } else if (left > 0) {
 #pragma nounroll
       for (int pair = 0; pair < pairs_per_sub_group; ++pair)
         start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, pairs_.row(first_pair_ + pair, side) + fetched_,
-                                     left);
+                                     left, reuse);
     }
     commit_copies();
     fetched_ += span.bytes;
@@ -114,8 +114,10 @@ template <class F, int width>
 struct TiledKernel : TiledArguments {
   static constexpr StageOrder order = order_of<F>;
   static constexpr int panel_bytes = width * Panel::line_bytes;
-  static constexpr int piece_steps = steps_per_piece(width, order.steps());
-  using InputStream = SharedStream<piece_steps * panel_bytes>;
+
+  // Wide tiles are for many columns, whose other tiles need the same weights.
+  using Weights = WeightStages<F, (width < 128 ? Reuse::none : Reuse::likely)>;
+  using InputStream = SharedStream<panel_bytes>;
   static_assert(InputStream::state_bytes + sizeof(int) <= TiledShape::header_bytes);
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
@@ -123,11 +125,12 @@ struct TiledKernel : TiledArguments {
     const int place = item.group() / shape.splits, split = item.group() % shape.splits;
     const int tile = tiling.tile_experts ? place / matrices.groups : place % input.tiles;
     const int group = tiling.tile_experts ? place % matrices.groups : place / input.tiles;
-    RowPairs pairs = matrices.of_group(group);
+    RowPairs pairs = choose(matrices.all, matrices.index_of_group(group));
     const int first_pair = (group - pairs.first_group) * (item.group_size() / quad);
     const int first_stage = input.stages * split / shape.splits;
     const int stages = input.stages * (split + 1) / shape.splits - first_stage;
 
+    admit_successor();
     if (!weights_are_ready) predecessor.wait(item);
     if (tiling.tile_experts) {
       const int expert = tiling.tile_experts[input.first_tile + tile];
@@ -140,14 +143,15 @@ struct TiledKernel : TiledArguments {
 
     auto* columns = item.local<TileColumn>(TiledShape::header_bytes);
     std::byte* panels = Panel::align(item.local(TiledShape::header_bytes + width * sizeof(TileColumn)));
-    const int first_byte = first_stage * stage_span<F>.bytes;
-    WeightStages<F> weights(item, pairs, first_pair, first_byte,
-                            sycl::min(stages * stage_span<F>.bytes, row_bytes - first_byte),
-                            panels + shape.input_slots * piece_steps * panel_bytes, shape.weight_depth);
     InputStream stream(item, panels, item.local(), shape.input_slots);
+    const int first_byte = first_stage * stage_span<F>.bytes;
+    Weights weights(item, pairs, first_pair, first_byte,
+                    sycl::min(stages * stage_span<F>.bytes, row_bytes - first_byte),
+                    panels + shape.input_slots * panel_bytes, shape.weight_depth);
+
     if (weights_are_ready) predecessor.wait(item);
     stream.start(input.panels + (int64_t{tile} * input.stages + first_stage) * order.steps() * panel_bytes,
-                 stages * order.steps() / piece_steps);
+                 stages * order.steps());
     for (int line = item.id(); line < width; line += item.group_size())
       columns[line] = input.columns[tile * width + line];
 
@@ -162,13 +166,13 @@ struct TiledKernel : TiledArguments {
     output.write<std::min(width / 8, 4)>(pairs, first_pair, columns, gate);
   }
 
-  SICKLE_INLINE void multiply(const Item& item, WeightStages<F>& weights, InputStream& stream, int stages,
+  SICKLE_INLINE void multiply(const Item& item, Weights& weights, InputStream& stream, int stages,
                               TileSums<width>& sums) const {
     const int lane = item.id() % quad;
 #pragma nounroll
     for (int stage = 0; stage < stages; ++stage) {
       const Pack<const std::byte*, 2> rows = weights.next();
-      const std::byte* piece = nullptr;
+
       std::conditional_t<Quantized<F>, Slice, SlicePairs> loaded[2][2];
 #pragma unroll
       for (int step = 0; step < order.steps(); ++step) {
@@ -186,18 +190,20 @@ struct TiledKernel : TiledArguments {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
           SlicePairs pairs;
-          if constexpr (Quantized<F>)
-            pairs = to_pairs<F>(loaded[step % 2][side]);
-          else
+          if constexpr (Quantized<F>) {
+            const Slice& scaled = loaded[F::pairs_share_scale ? 0 : step % 2][side];
+            pairs = to_pairs<F>({loaded[step % 2][side].codes, scaled.scale, scaled.offset});
+          } else {
             pairs = loaded[step % 2][side];
+          }
 #pragma unroll
           for (int i = 0; i < slice_size / 2; ++i) parts[i / 2][i % 2 * 2 + side] = pairs[i];
         }
-        if (step % piece_steps == 0) piece = stream.next();
-        start_tile_product<operand_for(F::type)>(item, sums, parts, piece + step % piece_steps * panel_bytes);
+
+        start_tile_product<operand_for(F::type)>(item, sums, parts, stream.next());
         if (step == order.steps() - 1) weights.release();
         finish_tile_products<1>(sums);
-        if (step % piece_steps == 0 && (step > 0 || stage > 0)) stream.release();
+        if (step > 0 || stage > 0) stream.release();
       }
     }
     finish_tile_products<0>(sums);

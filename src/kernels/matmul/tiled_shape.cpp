@@ -1,5 +1,6 @@
 #include "kernels/matmul/tiled_shape.hpp"
 
+#include "device/shared_stream.hpp"
 #include "kernels/matmul/tiled_output.hpp"
 #include "kernels/tune.hpp"
 
@@ -7,7 +8,7 @@ namespace sickle {
 namespace {
 
 constexpr int team_size = 128;  // four NVIDIA sub-groups, which wgmma needs together
-constexpr int max_splits = 16;
+constexpr int max_splits = 16, max_input_slots = SharedStream<0>::max_slots;
 
 int tiles_of(const TiledProblem& problem, int width) {
   if (!problem.routed) return problem.matrices * ceil_div(problem.columns / problem.matrices, width);
@@ -27,10 +28,9 @@ int groups_of(const TiledProblem& problem, const TiledShape& shape) {
 bool fit_rings(TiledShape& shape, const TiledProblem& problem, const DeviceCaps& caps, int budget) {
   const bool streams = caps.matrix_units == MatrixUnits::warp_group;
   const int stages = ceil_div(problem.stages, shape.splits), rows = shape.group_size / 2;
-  const int piece_steps = steps_per_piece(shape.width, problem.steps_per_stage);
-  const int pieces = stages * problem.steps_per_stage / piece_steps;
+  const int steps = stages * problem.steps_per_stage;
   const auto fits = [&](int depth, int slots) {
-    const int rings = depth * rows * problem.row_pitch + slots * piece_steps * shape.width * Panel::line_bytes;
+    const int rings = depth * rows * problem.row_pitch + slots * shape.width * Panel::line_bytes;
     const int bytes = TiledShape::header_bytes + shape.width * static_cast<int>(sizeof(TileColumn)) + Panel::alignment +
                       std::max(rings, TileOutput::local_bytes(rows, shape.width));
     if (bytes > budget) return false;
@@ -40,7 +40,7 @@ bool fit_rings(TiledShape& shape, const TiledProblem& problem, const DeviceCaps&
   if (!streams) return fits(1, 1);
   bool any = false;
   for (const auto [depth, slots] : {std::pair{2, 3}, {2, 4}, {3, 4}, {3, 5}, {4, 5}, {4, 6}})
-    any |= fits(std::min(depth, stages), std::min(slots, pieces));
+    any |= fits(std::min(depth, stages), std::min({slots * std::max(128 / shape.width, 1), steps, max_input_slots}));
   return any;
 }
 
@@ -49,8 +49,8 @@ double estimate(const TiledProblem& problem, const TiledShape& shape, const Devi
   const double teams = static_cast<double>(shape.group_size) / team_size;
   const int groups = groups_of(problem, shape), waves = ceil_div(groups, caps.compute_units);
   const int steps = ceil_div(problem.stages, shape.splits) * problem.steps_per_stage;
-  const double multiply = 2.2 * shape.width, decode = 130;
-  const double step = std::max(teams * std::max(multiply, decode) + shape.width * 0.4, multiply + 2 * decode);
+  const double multiply = 2.1 * shape.width, decode = 200;
+  const double step = std::max(teams * std::max(multiply, decode + shape.width), std::max(multiply, 300.) + 220);
   const double ends = 2000 + 8 * shape.width * teams;
   const double gather = shape.splits > 1 ? 2500 + 6. * shape.width * teams * (shape.splits + 1) : 0;
   return waves * (steps * step + ends) + gather;

@@ -10,13 +10,8 @@ namespace sickle {
 
 constexpr std::array tile_widths{16, 32, 64, 128, 256};
 
-// Up to this width a work-item needs no more than 128 registers.
-constexpr int max_tiled_group_size(int width) { return width <= 128 ? 512 : 256; }
-
-// The input arrives some steps at a time when its panels are small.
-constexpr int steps_per_piece(int width, int steps_per_stage) {
-  return width >= 128 ? 1 : width == 64 ? 2 : steps_per_stage;
-}
+// As many work-items as can each have the registers that they need.
+constexpr int max_tiled_group_size(int width) { return width <= 64 ? 512 : width == 128 ? 384 : 256; }
 
 struct TiledProblem {
   std::array<int, 3> pairs;  // of rows, in each matrix of the launch
@@ -29,7 +24,7 @@ struct TiledProblem {
 };
 
 struct TiledShape {
-  static constexpr int header_bytes = 256;  // before the tile's columns
+  static constexpr int header_bytes = 512;  // before the tile's columns
 
   int width;
   int group_size;    // a quad has a pair of rows

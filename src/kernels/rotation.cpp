@@ -1,40 +1,11 @@
-// The rotations of RoPE. Layers share positions, so a graph computes each sine once.
-#pragma once
+#include "kernels/rotation.hpp"
 
 #include <numbers>
-#include <optional>
 
-#include "device/bits.hpp"
 #include "kernels/launch.hpp"
 
 namespace sickle {
-
-struct RopeParameters {
-  enum Mode : int32_t { adjacent = 0, halves = 2, sectioned = 8, vision = 24, interleaved = 40 };
-
-  int32_t unused_past, dimensions;
-  Mode mode;
-  int32_t unused_context, original_context;
-  float base, frequency_scale, extrapolation, magnitude, beta_fast, beta_slow;
-  int32_t sections[4];
-  int32_t offset;
-};
-
-struct Rotation {
-  using Turn = Pack<float, 2>;  // cosine and sine, times the magnitude
-
-  const Turn* turns = nullptr;  // `pairs` for each token
-  int pairs = 0;
-  int offset = 0;
-  bool is_adjacent = true;
-
-  // The two elements of a head that make up a pair. Those that rotate are numbered first.
-  [[nodiscard]] SICKLE_INLINE Pack<int, 2> elements(int pair) const {
-    if (pair < pairs && !is_adjacent) return {offset + pair, offset + pair + pairs};
-    const int first = pair < pairs ? offset + 2 * pair : 2 * (pair - pairs) < offset ? 2 * (pair - pairs) : 2 * pair;
-    return {first, first + 1};
-  }
-};
+namespace {
 
 struct RopeTable {
   RopeParameters rope;
@@ -74,7 +45,9 @@ struct RopeTable {
   }
 };
 
-inline std::optional<Rotation> plan_rotation(Plan& plan, const Node& node) {
+}  // namespace
+
+std::optional<Rotation> plan_rotation(Plan& plan, const Node& node) {
   using enum RopeParameters::Mode;
   const auto rope = node.parameters<RopeParameters>();
   const Tensor& positions = node.input(1);
