@@ -31,3 +31,13 @@ foreach(file ${files})
   cmake_path(REMOVE_EXTENSION file OUTPUT_VARIABLE name)
   add_test(NAME ${name} COMMAND sickle_tests --gtest_brief=1 ${file})
 endforeach()
+
+# The CPU device has products and attention of its own, so these run again with the kernels of a GPU. Each of those
+# takes the CPU device seconds to compile, which leaves out the cases that go through every format.
+function(sickle_test_gpu_schedule name filter)
+  add_test(NAME gpu_schedule/${name} COMMAND sickle_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_property(TEST gpu_schedule/${name} PROPERTY ENVIRONMENT SICKLE_GPU_SCHEDULE=on)
+endfunction()
+sickle_test_gpu_schedule(product "Product.*-Product.EveryFormatAtOddSizes")
+sickle_test_gpu_schedule(attention "Attention.*")
+sickle_test_gpu_schedule(layer "Tokens/Layers.Biases/*")
