@@ -164,7 +164,7 @@ struct CpuProduct {
         columns.routed && span == 1 ? columns.expert(next) : static_cast<int>(task / matrices.groups / spans);
     const bool is_void = columns.routed && matrix == columns.no_expert();
 
-    RowPairs pairs = matrices.of_group(group);
+    RowPairs pairs = matrices.all[matrices.index_of_group(group)];
     if (!is_void) pairs.select_matrix(matrix % columns.matrices[0], matrix / columns.matrices[0]);
     const int first_pair = (group - pairs.first_group) * panel_pairs;
     const Panel panel{pairs, first_pair, sycl::min(panel_pairs, pairs.count() - first_pair), columns, *codebooks};
