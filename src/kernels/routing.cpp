@@ -92,7 +92,7 @@ void sum_experts(Plan& plan, const ExpertSum& sum, const Tensor& result) {
                       for (int expert = 0; expert < static_cast<int>(outputs.shape[1]); ++expert) {
                         const float weight = weights.at<float>(0, expert, at.i1);
                         total = zip<n>([=](float before, float x) { return before + weight * x; }, total,
-                                       outputs.at<Run<n>>(at.i0, expert, at.i1));
+                                       load<Run<n>>(address(outputs, {at.i0, expert, at.i1, 0})));
                       }
                       return zip<n>(Sum{}, total, added);
                     });
