@@ -62,7 +62,7 @@ struct Q5_K : BlockFormat<Type::q5_k, 256, 176, Coding::shifted, 16, 32> {
 struct Q6_K : BlockFormat<Type::q6_k, 256, 210, Coding::centred, 32, 16> {
   SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& /*codebooks*/) {
     const Words<4> low = bit_fields(block.words<4>(64 * (slice >> 3) + 16 * (slice & 3)), slice & 4, 15);
-    const int scale = static_cast<int8_t>(block.byte(192 + slice));
+    const auto scale = static_cast<int8_t>(block.byte(192 + slice));
     return {with_high_bits(low, 4, bit_pair_bytes(block, 128, slice), slice & 6, 3),
             block.half(208) * static_cast<float>(scale)};
   }

@@ -111,11 +111,11 @@ bool plan_byte_move(Plan& plan, const Side& from, const Side& to) {
     std::byte* target = targets[piece];
     if (!target) return;
     switch (bytes) {
-      case 16: return move_piece<Words<4>>(source, target);
-      case 8: return move_piece<uint64_t>(source, target);
-      case 4: return move_piece<uint32_t>(source, target);
-      case 2: return move_piece<uint16_t>(source, target);
-      default: return move_piece<uint8_t>(source, target);
+      case 16: move_piece<Words<4>>(source, target); break;
+      case 8: move_piece<uint64_t>(source, target); break;
+      case 4: move_piece<uint32_t>(source, target); break;
+      case 2: move_piece<uint16_t>(source, target); break;
+      default: move_piece<uint8_t>(source, target); break;
     }
   });
   return true;

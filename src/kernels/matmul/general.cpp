@@ -218,7 +218,10 @@ void plan_small_product_tiles(Plan& plan, const Product& product) {
   const int64_t most_parts = std::max<int64_t>(2 * plan.caps().compute_units / tile_count(output, Small::size), 1);
   const int64_t part_depth = std::max(round_up(ceil_div(product.depth(), most_parts), Small::depth), least_part_depth);
   const int64_t parts = ceil_div(product.depth(), part_depth);
-  if (parts <= 1) return plan_product_tiles<quantized, Small>(plan, product, output, part_depth);
+  if (parts <= 1) {
+    plan_product_tiles<quantized, Small>(plan, product, output, part_depth);
+    return;
+  }
 
   Tensor partial = reshaped(output, {output.shape[0], output.shape[1], output.shape[2], output.shape[3] * parts});
   partial.data = plan.scratch<std::byte>(partial.span_bytes());
