@@ -107,7 +107,7 @@ class HeldRow {
   SICKLE_INLINE HeldRow(RunLength<n>, const Team& team, int64_t width, const Read& read)
       : read_(read), first_(team.rank() * n), step_(team.size() * n), width_(width) {
 #pragma unroll
-    for (int k = 0; k < Team::held_runs; ++k)
+    for (int k = 0; k < held_runs; ++k)
       if (first_ + k * step_ < width_) held_[k] = read_(first_ + k * step_);
   }
 
@@ -115,11 +115,11 @@ class HeldRow {
   template <class Use>
   SICKLE_INLINE void visit(const Use& use) const {
 #pragma unroll
-    for (int k = 0; k < Team::held_runs; ++k)
+    for (int k = 0; k < held_runs; ++k)
       if (first_ + k * step_ < width_) [[clang::always_inline]]
         use(held_[k], first_ + k * step_);
-#pragma unroll 2
-    for (int64_t i = first_ + Team::held_runs * step_; i < width_; i += step_) [[clang::always_inline]]
+#pragma unroll(SICKLE_SM ? 2 : 1)
+    for (int64_t i = first_ + held_runs * step_; i < width_; i += step_) [[clang::always_inline]]
       use(read_(i), i);
   }
 
@@ -151,10 +151,13 @@ class HeldRow {
   }
 
  private:
+  // SPIR-V is compiled at its first launch, which takes seconds for every unrolled copy of `read`.
+  static constexpr int held_runs = SICKLE_SM ? Team::held_runs : Team::held_runs / 2;
+
   Read read_;
   int first_, step_;
   int64_t width_;
-  std::invoke_result_t<Read, int64_t> held_[Team::held_runs];
+  std::invoke_result_t<Read, int64_t> held_[held_runs];
 };
 
 }  // namespace sickle
