@@ -23,9 +23,9 @@ bool rearrange(Plan& plan, std::string_view name, const Tensor& output, const So
     const std::byte* from = source(at);
     std::byte* to = address(output, at);
     switch (output.block_bytes) {
-      case sizeof(WideBlock): return copy_or_clear<WideBlock>(to, from);
-      case sizeof(uint32_t): return copy_or_clear<uint32_t>(to, from);
-      case sizeof(uint16_t): return copy_or_clear<uint16_t>(to, from);
+      case sizeof(WideBlock): copy_or_clear<WideBlock>(to, from); break;
+      case sizeof(uint32_t): copy_or_clear<uint32_t>(to, from); break;
+      case sizeof(uint16_t): copy_or_clear<uint16_t>(to, from); break;
       default:
         for (int i = 0; i < output.block_bytes; ++i) to[i] = from ? from[i] : std::byte{};
     }
