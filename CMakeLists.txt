@@ -11,6 +11,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
+
 # icpx reorders float arithmetic unless told otherwise.
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fp-model=precise)
 include_directories(src)

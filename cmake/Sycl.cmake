@@ -42,7 +42,8 @@ function(sickle_add_sycl_sources library)
     cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE name)
     string(MAKE_C_IDENTIFIER "${name}" name)
     add_library(${name} OBJECT "${source}")
-    target_compile_options(${name} PRIVATE -fno-strict-aliasing)
+    # The host's pass finds no use for functions that only kernels call.
+    target_compile_options(${name} PRIVATE -fno-strict-aliasing -Wno-unneeded-internal-declaration)
     target_link_libraries(${name} PRIVATE sickle_sycl)
     add_custom_command(
       OUTPUT ${name}.device.o

@@ -7,11 +7,4 @@ target_link_libraries(sickle PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIB
 target_link_options(sickle PRIVATE LINKER:-z,nodelete,-z,defs)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS device/*.cpp kernels/*.cpp)
-if(SICKLE_STUBS)
-  list(FILTER sources EXCLUDE REGEX "convolution|deepseek|layout|recurrent|training|image|pool|resample|spatial")
-  target_sources(sickle PRIVATE ${SICKLE_STUBS})
-endif()
 sickle_add_sycl_sources(sickle ${sources})
-if(SICKLE_FEW)
-  set_source_files_properties(kernels/matmul/tiled.cpp kernels/matmul/vector.cpp PROPERTIES COMPILE_DEFINITIONS SICKLE_FEW)
-endif()

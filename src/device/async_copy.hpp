@@ -23,32 +23,31 @@ SICKLE_INLINE uint32_t local_address(const void* local) {
 enum class Reuse : uint8_t { likely, none };
 
 #if SICKLE_SM >= 800
-SICKLE_INLINE uint64_t cache_policy(Reuse reuse) {
+SICKLE_INLINE uint64_t evict_first() {
   uint64_t policy = 0;
-  if (reuse == Reuse::none)
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  else
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   return policy;
 }
 #endif
 
-SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from, [[maybe_unused]] Reuse reuse = Reuse::likely) {
+template <Reuse reuse = Reuse::likely>
+SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from) {
 #if SICKLE_SM >= 800
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(local_address(to)),
-               "l"(from), "l"(cache_policy(reuse))
-               : "memory");
+  if constexpr (reuse == Reuse::none)
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(local_address(to)), "l"(from),
+                 "l"(evict_first())
+                 : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from) : "memory");
 #else
   store(to, load<Words<4> >(from));
 #endif
 }
 
 // Copies the first `bytes` of a unit, which may be none, and zeroes the rest.
-SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from, int bytes,
-                              [[maybe_unused]] Reuse reuse = Reuse::likely) {
+SICKLE_INLINE void start_padded_copy(std::byte* to, const std::byte* from, int bytes) {
 #if SICKLE_SM >= 800
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(local_address(to)), "l"(from),
-               "r"(bytes), "l"(cache_policy(reuse))
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(local_address(to)), "l"(from), "r"(bytes)
                : "memory");
 #else
   Words<4> unit{};
@@ -85,16 +84,6 @@ SICKLE_INLINE void prefetch_line([[maybe_unused]] const void* address) {
 }
 constexpr int cache_line = 128;
 
-// The same for the whole units among `bytes`, at the cost of one instruction.
-SICKLE_INLINE void prefetch_span([[maybe_unused]] const std::byte* from, [[maybe_unused]] int bytes,
-                                 [[maybe_unused]] Reuse reuse) {
-#if SICKLE_SM >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(reinterpret_cast<uintptr_t>(from) &
-                                                                                     -copy_unit),
-               "r"(bytes & -copy_unit), "l"(cache_policy(reuse)));
-#endif
-}
-
 // Stages up to `bytes` bytes that start at a multiple of `alignment`. Copies move whole aligned units,
 // so the bytes land skew() into their slot.
 struct SpanLayout {
@@ -109,26 +98,27 @@ struct SpanLayout {
   }
 };
 
-// `lanes` work-items copy a whole span together.
+// `lanes` work-items together copy a span that is read once, or its first `bytes` and a few more.
 template <SpanLayout layout, int lanes>
-SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from, Reuse reuse) {
+SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from, int bytes = layout.bytes) {
   from += copy_unit * lane - layout.skew(from);
   slot += copy_unit * lane;
 #pragma unroll
   for (int unit = 0; unit < layout.units(); unit += lanes)
-    if (unit + lane < layout.units()) start_copy(slot + copy_unit * unit, from + copy_unit * unit, reuse);
+    if (copy_unit * (unit + lane) < bytes + copy_unit - layout.alignment)
+      start_copy<Reuse::none>(slot + copy_unit * unit, from + copy_unit * unit);
 }
 
-// The same for a span that ends after `bytes`. Zeros follow it.
+// The same, but zeros follow the first `bytes`.
 template <SpanLayout layout, int lanes>
-SICKLE_INLINE void start_span_copy(int lane, std::byte* slot, const std::byte* from, int bytes, Reuse reuse) {
+SICKLE_INLINE void start_padded_span_copy(int lane, std::byte* slot, const std::byte* from, int bytes) {
   const int start = copy_unit * lane - layout.skew(from);
   slot += copy_unit * lane;
 #pragma unroll
   for (int unit = 0; unit < layout.units(); unit += lanes) {
     const int offset = start + copy_unit * unit;
     if (unit + lane < layout.units())
-      start_copy(slot + copy_unit * unit, from + offset, sycl::clamp(bytes - offset, 0, copy_unit), reuse);
+      start_padded_copy(slot + copy_unit * unit, from + offset, sycl::clamp(bytes - offset, 0, copy_unit));
   }
 }
 

@@ -56,12 +56,16 @@ template <Bounds bounds, class Kernel>
 struct OverlapsPredecessor {
   Kernel kernel;
   Predecessor predecessor;
+
   sycl::local_accessor<sycl::uint4> local;
 
 #if SICKLE_SM
   [[intel::max_work_group_size(1, 1, bounds.max_group_size), intel::min_work_groups_per_cu(bounds.resident_groups)]]
 #endif
   [[sycl::reqd_sub_group_size(sub_group_size)]] SICKLE_INLINE void operator()(sycl::nd_item<1> position) const {
+#ifndef __SYCL_DEVICE_ONLY__
+    return;  // or the compiler would optimize every kernel for the host as well
+#endif
     const Item item(position, reinterpret_cast<std::byte*>(&local[0]));
     if constexpr (std::is_invocable_v<Kernel, Item, Predecessor>) {
       [[clang::always_inline]] kernel(item, predecessor);

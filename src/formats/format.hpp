@@ -54,7 +54,7 @@ class BlockBytes {
 
   template <int n>
   [[nodiscard]] SICKLE_INLINE Words<n> words(int offset) const {
-    if (loads_ == Loads::unaligned) {
+    if (alignment < 4 && loads_ == Loads::unaligned) {
       Words<n> words;
       __builtin_memcpy(&words, block_ + offset, sizeof words);
       return words;

@@ -5,6 +5,7 @@
 #include "device/log.hpp"
 #include "device/settings.hpp"
 #include "graph/profile.hpp"
+#include "graph/repeat_norms.hpp"
 #include "graph/steps.hpp"
 #include "kernels/ops.hpp"
 
@@ -54,7 +55,9 @@ bool Engine::supports(const Node& node, const DeviceCaps& caps) {
   return plan_node(plan, node);
 }
 
-std::shared_ptr<Program> Engine::compile(Graph graph) { return std::make_shared<Program>(std::move(graph)); }
+std::shared_ptr<Program> Engine::compile(Graph graph) {
+  return std::make_shared<Program>(with_norms_repeated(std::move(graph)));
+}
 
 void Engine::plan(Program& program) {
   program = {std::move(program.graph)};

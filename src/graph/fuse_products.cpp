@@ -82,14 +82,19 @@ bool fuse_products(Plan& plan, Window& window) {
   for (const GraphNode* member : members) {
     if (!Product::of(*member) || member->inputs[1] != first->inputs[1] || member->inputs[2] != first->inputs[2])
       return false;
-    if (norm && !(window.views(*member, 1, *norm->weighted) && member->input(1) == norm->weighted->output))
-      return false;
+    if (norm && !window.flows(*member, 1, *norm->weighted)) return false;
     window.read(*member, 0);
     if (!norm) window.read(*member, 1);
     if (member->inputs[2]) window.read(*member, 2);
   }
   if (norm) {
-    product->input = window.read(*norm->norm, 0);
+    const Tensor& input = window.read(*norm->norm, 0);
+    if (input.shape == product->input.shape)
+      product->input = input;
+    else if (input.shape[0] == product->input.shape[0] && input.is_dense() && input.type == product->input.type)
+      product->input.data = input.data;
+    else
+      return false;
     product->norm = norm->value;
   }
   if (window.peek()) {

@@ -21,4 +21,13 @@ struct GraphNode : Node {
 // In the order of execution.
 using Graph = std::vector<GraphNode>;
 
+// For each node, the last one that reads its output.
+inline std::vector<int> last_readers_of(const Graph& graph) {
+  std::vector<int> last_readers(graph.size(), GraphNode::outside);
+  for (size_t reader = 0; reader < graph.size(); ++reader)
+    for (const int producer : graph[reader].producers)
+      if (producer != GraphNode::outside) last_readers[producer] = static_cast<int>(reader);
+  return last_readers;
+}
+
 }  // namespace sickle

@@ -47,11 +47,7 @@ std::string describe_shape(const Tensor& tensor) {
 
 std::vector<Step> plan_steps(Plan& plan, const Graph& graph) {
   const auto count = static_cast<int>(graph.size());
-  std::vector<int> last_readers(count, GraphNode::outside);
-  for (int reader = 0; reader < count; ++reader)
-    for (const int producer : graph[reader].producers)
-      if (producer != GraphNode::outside) last_readers[producer] = reader;
-
+  const std::vector<int> last_readers = last_readers_of(graph);
   std::vector<Step> steps;
   for (int first = 0, fusable_end = 0; first < count;) {
     // A fusion may take for granted that its nodes have no input or parameter that their rows do not know.

@@ -21,15 +21,22 @@ struct Chain {
   bool to_cache;
 };
 
-// A sub-group has one head. All that it needs is loaded in one pass, since a single token's time is all latency.
-struct HeadKernel {
+struct HeadArguments {
   Chain chains[HeadChain::max_chains];
   const Codebooks* codebooks;
   int max_head_size;
+};
 
+// Encoders take many registers, and most of the time that the kernel takes to compile, so they come only if needed.
+// A sub-group has one head. All that it needs is loaded in one pass, since a single token's time is all latency.
+template <bool encodes>
+struct HeadKernel : HeadArguments {
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    const Chain chain =
-        choose(chains, (item.group() >= chains[1].first_group) + (item.group() >= chains[2].first_group));
+    // In local memory the chain costs no registers.
+    const int chosen = (item.group() >= chains[1].first_group) + (item.group() >= chains[2].first_group);
+    if (item.id() == 0) *item.local<Chain>() = choose(chains, chosen);
+    item.barrier();
+    const Chain& chain = *item.local<Chain>();
     const int64_t index = int64_t{item.group() - chain.first_group} * item.sub_groups() + item.sub_group();
     const auto [i0, head, token, batch] = chain.heads.row(index);
     const auto size = static_cast<int>(chain.input.shape[0]);
@@ -46,7 +53,7 @@ struct HeadKernel {
     if (chain.to_cache)
       cache_row = chain.cache_rows.type == Type::i64 ? chain.cache_rows.at<int64_t>(token)
                                                      : chain.cache_rows.at<int32_t>(token);
-    float* values = item.local<float>() + item.sub_group() * max_head_size;
+    float* values = item.local<float>(sizeof(Chain)) + item.sub_group() * max_head_size;
     const std::byte* from = chain.input.row(head, token, batch);
     float squares = 0;
     constexpr int in_flight = 2;
@@ -106,7 +113,7 @@ struct HeadKernel {
 
   SICKLE_INLINE void write(const Item& item, float* values, int size, float factor, std::byte* to,
                            const Tensor& output) const {
-    if (is_float(output.type)) {
+    if (!encodes || is_float(output.type)) {
       for (int i = item.lane(); i < size; i += sub_group_size)
         store_float(to + i * output.block_bytes, output.type, values[i] * factor);
       return;
@@ -138,11 +145,11 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
   if (!std::ranges::all_of(chains, is_supported)) return false;
   const int64_t head_size =
       std::ranges::max(chains, {}, [](const HeadChain& chain) { return chain.input.shape[0]; }).input.shape[0];
-  const auto sub_groups =
-      static_cast<int>(std::min<int64_t>(4, plan.caps().local_memory / (head_size * sizeof(float) + copy_unit)));
+  const auto sub_groups = static_cast<int>(
+      std::min<int64_t>(8, (plan.caps().local_memory - 2 * sizeof(Chain)) / (head_size * sizeof(float))));
   if (sub_groups == 0) return false;
 
-  HeadKernel kernel{.codebooks = plan.codebooks(), .max_head_size = static_cast<int>(head_size)};
+  HeadArguments kernel{.codebooks = plan.codebooks(), .max_head_size = static_cast<int>(head_size)};
   for (Chain& unused : kernel.chains) unused.first_group = INT32_MAX;
   const auto floats = [](const Tensor& tensor) { return reinterpret_cast<const float*>(tensor.data); };
   int64_t groups = 0;
@@ -164,8 +171,12 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
     groups += ceil_div(chain.input.rows(), sub_groups);
   }
   if (groups >= INT32_MAX) return false;
-  launch<Bounds{.max_group_size = 128, .resident_groups = 6}>(
-      plan, "heads", {groups, sub_groups * plan.caps().sub_group_size, sub_groups * head_size * sizeof(float)}, kernel);
+  const Grid grid{groups, sub_groups * plan.caps().sub_group_size,
+                  sizeof(Chain) + sub_groups * head_size * sizeof(float)};
+  if (std::ranges::all_of(chains, [](const HeadChain& chain) { return is_float(chain.output.type); }))
+    launch<Bounds{.resident_groups = 4}>(plan, "heads", grid, HeadKernel<false>{kernel});
+  else
+    launch<Bounds{.resident_groups = 2}>(plan, "heads", grid, HeadKernel<true>{kernel});
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/alibi.hpp"
 #include "kernels/ops.hpp"
 #include "kernels/softmax.hpp"
+#include "kernels/tasks.hpp"
 
 namespace sickle {
 namespace {
@@ -23,6 +24,19 @@ struct AffineRuns {
   Run<n> x, weight, bias;
 };
 
+// The sum of term(i) for every i below `count`. One running sum would lose a long row's last terms.
+SICKLE_INLINE float sum_in_runs(int64_t count, const auto& term) {
+  constexpr int64_t run = 256;
+  float total = 0;
+  for (int64_t first = 0; first < count; first += run) {
+    float part = 0;
+#pragma nounroll
+    for (int64_t i = first; i < sycl::min(first + run, count); ++i) part += term(i);
+    total += part;
+  }
+  return total;
+}
+
 bool normalize_rows(Plan& plan, Normalization how, const Tensor& input, const Tensor& output,
                     const Tensor* weight = nullptr, const Tensor* bias = nullptr) {
   if (!are_float(input, output)) return false;
@@ -32,6 +46,20 @@ bool normalize_rows(Plan& plan, Normalization how, const Tensor& input, const Te
   const FloatView biases(bias, output.shape);
   const int64_t width = output.shape[0];
   const float inverse_width = 1 / static_cast<float>(width);
+  if (plan.caps().is_cpu) {
+    for_each_task(plan, name_of(how.kind), output.rows(), [=, rows = Indexer(output.shape)](int64_t row) {
+      const Coordinates at = rows.row(row);
+      const FloatRow x = from.from(at), w = weights.from(at), b = biases.from(at), y = to.from(at);
+      const float mean =
+          how.kind == Op::norm ? sum_in_runs(width, [&](int64_t i) { return x.read<1>(i)[0]; }) * inverse_width : 0;
+      const auto centred = [&](int64_t i) { return x.read<1>(i)[0] - mean; };
+      const float squares = sum_in_runs(width, [&](int64_t i) { return centred(i) * centred(i); });
+      const float scale = how.scale(squares, inverse_width);
+      for (int64_t i = 0; i < width; ++i)
+        y.write(i, Run<1>{centred(i) * scale * w.read_or<1>(i, 1)[0] + b.read_or<1>(i, 0)[0]});
+    });
+    return true;
+  }
   const auto normalize = [=](auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
     // The weights are read with the row, so that nothing waits for memory after the reduction.
     const HeldRow row(n, team, width,

@@ -11,19 +11,21 @@ namespace sickle {
 // One head's keys or values. Rows past the last repeat it, and are masked.
 struct CacheRows {
   const std::byte* first;
-  int64_t stride;
+  uint32_t stride;
   int count, row_bytes, head_size;
   Type type;
 
   SICKLE_INLINE CacheRows(const Tensor& tensor, const std::byte* first)
       : first(first),
-        stride(tensor.strides[1]),
+        stride(static_cast<uint32_t>(tensor.strides[1])),
         count(static_cast<int>(tensor.shape[1])),
         row_bytes(static_cast<int>(tensor.shape[0]) / tensor.block_size * tensor.block_bytes),
         head_size(static_cast<int>(tensor.shape[0])),
         type(tensor.type) {}
 
-  [[nodiscard]] SICKLE_INLINE const std::byte* row(int key) const { return first + sycl::min(key, count - 1) * stride; }
+  [[nodiscard]] SICKLE_INLINE const std::byte* row(int key) const {
+    return first + uint64_t{static_cast<uint32_t>(sycl::min(key, count - 1))} * stride;
+  }
 };
 
 // Heads are padded with zeros to `width`.
@@ -45,20 +47,24 @@ struct DirectTiles {
   static constexpr int slot_bytes(int /*row_bytes*/) { return TilePanels<width>::bytes; }
 
   SICKLE_INLINE static void fetch(const Item& item, const CacheRows& rows, int first_key, std::byte* slot) {
-    constexpr unsigned units = width / 8;
-    const int unit = item.id() % units, keys_at_once = item.group_size() / units;
-    int key = item.id() / units;
-    if (first_key + keys_per_tile <= rows.count && rows.head_size == width) {
-      const std::byte* from = rows.first + (first_key + key) * rows.stride + unit * copy_unit;
+    // Eight work-items take a line, and move on by whole turns of the swizzle.
+    const int unit = item.id() % 8, keys_at_once = item.group_size() / 8;
+    const auto each_unit = [&](const auto& copy) __attribute__((always_inline)) {
+      std::byte* to = slot + Panel::offset(item.id() / 8, unit);
 #pragma nounroll
-      for (; key < keys_per_tile; key += keys_at_once, from += keys_at_once * rows.stride)
-        start_copy(slot + TilePanels<width>::offset(key, unit), from);
-    } else {
-#pragma nounroll
-      for (; key < keys_per_tile; key += keys_at_once)
-        start_copy(slot + TilePanels<width>::offset(key, unit), rows.row(first_key + key) + unit * copy_unit,
-                   unit * copy_unit < rows.row_bytes ? copy_unit : 0);
-    }
+      for (int key = item.id() / 8; key < keys_per_tile; key += keys_at_once, to += keys_at_once * Panel::line_bytes) {
+        const std::byte* row = rows.row(first_key + key);
+#pragma unroll
+        for (int panel = 0; panel < width / Panel::width; ++panel)
+          copy(to + panel * square_panel_bytes, row, panel * Panel::line_bytes + unit * copy_unit);
+      }
+    };
+    if (rows.head_size == width)
+      each_unit([](std::byte* to, const std::byte* row, int at) { start_copy(to, row + at); });
+    else
+      each_unit([&](std::byte* to, const std::byte* row, int at) {
+        start_padded_copy(to, row + at, at < rows.row_bytes ? copy_unit : 0);
+      });
   }
 
   SICKLE_INLINE static const std::byte* panels(const Item& /*item*/, const CacheRows& /*rows*/, int /*first_key*/,

@@ -5,13 +5,13 @@
 #include "formats/floats.hpp"
 #include "kernels/attention/attention.hpp"
 #include "kernels/launch.hpp"
-#include "kernels/tune.hpp"
 
 namespace sickle {
 namespace {
 
 // The same place on a multiprocessor as a mat-vec takes.
 constexpr Bounds short_bounds{.max_group_size = 256, .resident_groups = 2};
+constexpr int max_keys = 768;  // on an H100 the tiled kernel is as quick at 1,024
 constexpr int per_lane = 8, keys_in_flight = 8, sub_groups = 8;
 
 template <int lanes>
@@ -133,7 +133,7 @@ bool plan_short_launch(Plan& plan, const Attention& attention) {
   const DeviceCaps& caps = plan.caps();
   const int group_size = sub_groups * caps.sub_group_size;
   if (lanes > caps.sub_group_size || group_size > caps.max_group_size) return false;
-  const Grid grid{std::max<int64_t>(attention.queries.rows(), tune("A_PAD", 1) ? caps.compute_units : 1), group_size,
+  const Grid grid{std::max<int64_t>(attention.queries.rows(), caps.compute_units), group_size,
                   sub_groups * (1 + Kernel::pitch) * sizeof(float)};
   launch<short_bounds>(plan, "short attention", grid,
                        Kernel{attention, !attention.has_mask || plan.is_constant(attention.mask)});
@@ -144,8 +144,7 @@ bool plan_short_launch(Plan& plan, const Attention& attention) {
 
 bool plan_short_attention(Plan& plan, const Attention& attention) {
   const int64_t size = attention.keys.shape[0];
-  if (attention.key_count() > tune("A_SHORT", 512) || attention.queries.rows() > 2 * plan.caps().compute_units)
-    return false;
+  if (attention.key_count() > max_keys || attention.queries.rows() > 2 * plan.caps().compute_units) return false;
   if (!is_aligned(attention.keys, Type::f16, copy_unit) || !is_aligned(attention.values, Type::f16, copy_unit) ||
       !is_aligned(attention.queries, Type::f32, 16) || !attention.output.has_dense_rows() ||
       (attention.has_mask && !is_aligned(attention.mask, Type::f16, 2)))

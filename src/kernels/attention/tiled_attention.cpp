@@ -3,7 +3,6 @@
 // multiprocessors idle, work-groups share out the keys, and the last to finish merges their results.
 #include "device/arrival.hpp"
 #include "kernels/attention/cache_tiles.hpp"
-#include "kernels/tune.hpp"
 
 namespace sickle {
 namespace {
@@ -27,6 +26,7 @@ struct AttentionArguments : Attention {
   const Codebooks* codebooks;
   float* partials;
   uint32_t* counters;
+  bool admits_early;  // not while two work-groups share a multiprocessor: the next ones would land unevenly
 };
 
 // The rows of one work-group.
@@ -184,7 +184,7 @@ struct TiledAttention : AttentionArguments {
   static constexpr int partial_floats = width + 4;
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    admit_successor();
+    if (admits_early) admit_successor();
     const Block block(*this, sycl::min(item.group() / shape.splits, shape.blocks - 1));
     const int split = item.group() - block.index * shape.splits;
     const CacheRows key_rows(keys, shared_rows(keys, block.first_head, block.batch));
@@ -225,7 +225,10 @@ struct TiledAttention : AttentionArguments {
 #pragma nounroll
     for (int index = first; index < end; ++index) {
       const LiveTile next = tile_at(index + 1);
-      if (shape.depth == 1) item.barrier(), fetch();
+      if (shape.depth == 1) {
+        item.barrier();
+        fetch();
+      }
       wait_for_copies(shape.depth - 2);
       if constexpr (Tiles::decoded_bytes != 0) item.barrier();
       const std::byte* arrived = ring + slot * slot_bytes;
@@ -303,17 +306,15 @@ bool plan_attention_launch(Plan& plan, const Attention& attention) {
   const int64_t shared_rows = int64_t{sharing} * attention.tokens();
   if (caps.matrix_units == MatrixUnits::none && shared_rows < 16) return false;
   const bool is_large = shared_rows > 64 && attention.queries.rows() > 64 * caps.compute_units;
-  const int group_size = tune("A_GROUP", 0) && is_large           ? tune("A_GROUP", 0)
-                         : caps.matrix_units == MatrixUnits::none ? 64
-                         : is_large                               ? 256
-                                                                  : 128;
+  const int group_size = caps.matrix_units == MatrixUnits::none ? 64 : is_large ? 256 : 128;
 
   AttentionShape shape{.heads_per_block = std::min(sharing, group_size / 2)};
   while (sharing % shape.heads_per_block != 0) --shape.heads_per_block;
   shape.tokens_per_block = std::min(group_size / 2 / shape.heads_per_block, attention.tokens());
   LiveTiles live{attention.mask, attention.tokens(), attention.key_count(), shape.tokens_per_block};
   shape.blocks = live.blocks() * (attention.heads() / shape.heads_per_block) * attention.batches();
-  const int slots = caps.compute_units * (group_size == 256 ? 1 : tune("A_SLOTS", 2));
+  // Decoding tiles is more work than one small work-group can keep up with.
+  const int slots = caps.compute_units * (Tiles::decoded_bytes != 0 && group_size < 256 ? 2 : 1);
   shape.splits = std::max(std::min(slots / shape.blocks, live.tiles() / min_tiles_per_split), 1);
 
   const auto slot_bytes = Tiles::slot_bytes(static_cast<int>(attention.keys.row_bytes())) +
@@ -324,17 +325,18 @@ bool plan_attention_launch(Plan& plan, const Attention& attention) {
   const int query_bytes = shape.holders * Kernel::Rows::query_pitch * static_cast<int>(sizeof(TileRows));
   const int fixed_bytes = header_bytes + Panel::alignment + 2 * Tiles::decoded_bytes + query_bytes;
   const int spare = static_cast<int>(caps.local_memory) - fixed_bytes - 2 * copy_unit;
-  shape.depth = std::min(spare / slot_bytes, caps.matrix_units == MatrixUnits::none ? 2 : tune("A_DEPTH", 3));
+  shape.depth = std::min(spare / slot_bytes, caps.matrix_units == MatrixUnits::none ? 2 : 3);
   if (shape.depth < 1) return false;
 
   if (attention.has_mask) live.plan(plan);
   const int64_t partial_rows = int64_t{shape.blocks} * shape.splits * shape.tokens_per_block * shape.heads_per_block;
   auto* partials = plan.scratch<float>(shape.splits > 1 ? partial_rows * Kernel::partial_floats : 0);
   // Idle work-groups hold a place on every multiprocessor, so that the next kernel's spread evenly as they start early.
-  const int groups = std::max(shape.blocks * shape.splits, tune("A_PAD", 1) ? caps.compute_units : 1);
+  const int groups = std::max(shape.blocks * shape.splits, caps.compute_units);
   launch<attention_bounds>(plan, "tiled attention",
                            {groups, group_size, static_cast<size_t>(fixed_bytes + shape.depth * slot_bytes)},
-                           Kernel{{attention, shape, live, plan.codebooks(), partials, plan.counters()}});
+                           Kernel{{attention, shape, live, plan.codebooks(), partials, plan.counters(),
+                                   groups <= caps.compute_units || group_size > 128}});
   return true;
 }
 
@@ -355,6 +357,7 @@ bool plan_tiled_attention(Plan& plan, const Attention& attention) {
   if (attention.has_mask && (!is_aligned(attention.mask, Type::f16, 4) || attention.key_count() % 2 != 0)) return false;
 
   const auto both = [&](const auto& test) { return test(attention.keys) && test(attention.values); };
+  if (!both([](const Tensor& cache) { return cache.strides[1] <= UINT32_MAX; })) return false;
   if (both([&](const Tensor& cache) { return is_aligned(cache, Type::f16, copy_unit) && cache.shape[0] % 8 == 0; }))
     return plan_by_width<DirectTiles>(plan, attention);
   return both([&](const Tensor& cache) {

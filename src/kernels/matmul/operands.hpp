@@ -107,15 +107,16 @@ struct Columns {
     return {column % shape[0], column / shape[0] % shape[1], column / shape[0] / shape[1]};
   }
 
-  [[nodiscard]] SICKLE_INLINE const std::byte* values(int column) const {
-    const Pack<int, 3> at = position(column);
+  [[nodiscard]] SICKLE_INLINE const std::byte* values(int column) const { return values(position(column)); }
+  [[nodiscard]] SICKLE_INLINE const std::byte* values(const Pack<int, 3>& at) const {
     return input.row(at[0] % static_cast<int>(input.shape[1]), at[1], at[2]);
   }
 
   // A column whose id names no expert gets no_expert(), and comes out as zeros.
   [[nodiscard]] SICKLE_INLINE int no_expert() const { return matrices[0]; }
-  [[nodiscard]] SICKLE_INLINE int expert(int column) const {
-    const int id = expert_ids.at<int32_t>(column % shape[0], column / shape[0]);
+  [[nodiscard]] SICKLE_INLINE int expert(int column) const { return expert({column % shape[0], column / shape[0], 0}); }
+  [[nodiscard]] SICKLE_INLINE int expert(const Pack<int, 3>& at) const {
+    const int id = expert_ids.at<int32_t>(at[0], at[1]);
     return id >= 0 && id < no_expert() ? id : no_expert();
   }
 

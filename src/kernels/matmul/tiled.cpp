@@ -4,11 +4,10 @@
 namespace sickle {
 namespace {
 
-#ifdef SICKLE_FEW
-using TiledFormats = FormatList<Q4_0, Q8_0, Q4_K, Q6_K, F16>;
-#else
 using TiledFormats = QuantizedFormats::With<F16, BF16>;
-#endif
+
+// Each width of each format costs seconds to compile, so only these have them all.
+using CommonFormats = QuantizedCacheFormats::With<Q4_K, Q5_K, Q6_K, F16, BF16>;
 
 template <size_t index = 0>
 void launch_tiles(Plan& plan, Type type, const TiledArguments& arguments) {
@@ -19,7 +18,8 @@ void launch_tiles(Plan& plan, Type type, const TiledArguments& arguments) {
   const Grid grid{int64_t{arguments.matrices.groups} * arguments.input.tiles * shape.splits, shape.group_size,
                   static_cast<size_t>(shape.local_bytes)};
   TiledFormats::visit(type, [&]<class F>(F) {
-    launch<Bounds{max_tiled_group_size(width)}>(plan, "tiled product", grid, TiledKernel<F, width>{arguments});
+    if constexpr (CommonFormats::contains(F::type) || is_basic_width(width))
+      launch<Bounds{max_tiled_group_size(width)}>(plan, "tiled product", grid, TiledKernel<F, width>{arguments});
   });
 }
 
@@ -40,10 +40,13 @@ bool plan_on_shared_input(Plan& plan, const Product& product, std::span<const Pr
   const Columns columns = Columns::of(product);
   const Tensor& leader = projections.front().weights;
   std::vector<TiledArguments> launches;
+  const bool basic_widths_only = std::ranges::any_of(
+      projections, [](const Projection& one) { return !CommonFormats::contains(one.weights.type); });
   std::optional<int> width;
   int64_t partials = 0;
   const bool shaped = for_each_run(projections, std::equal_to{}, [&](std::span<const Projection> run) {
-    const std::optional<TiledProblem> problem = problem_of(columns, run);
+    std::optional<TiledProblem> problem = problem_of(columns, run);
+    if (problem) problem->basic_widths_only = basic_widths_only;
     const std::optional<TiledShape> shape = problem ? choose_tiled_shape(*problem, plan.caps(), width) : std::nullopt;
     if (!shape) return false;
     width = shape->width;

@@ -22,7 +22,7 @@ template <class F>
 constexpr int row_pitch = (stage_span<F>.units() | 1) * copy_unit;
 
 // A sub-group's rows, a stage at a time: first the first row of each pair, then the second.
-template <class F, Reuse reuse>
+template <class F>
 class WeightStages {
  public:
   static constexpr SpanLayout span = stage_span<F>;
@@ -76,12 +76,12 @@ class WeightStages {
           pairs_.weights + first_pair_ * pairs_.pair_stride + side * pairs_.partner_offset + fetched_;
 #pragma unroll
       for (int pair = 0; pair < pairs_per_sub_group; ++pair, from += pairs_.pair_stride)
-        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from, reuse);
+        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from);
     } else if (left > 0) {
 #pragma nounroll
       for (int pair = 0; pair < pairs_per_sub_group; ++pair)
-        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, pairs_.row(first_pair_ + pair, side) + fetched_,
-                                     left, reuse);
+        start_padded_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>,
+                                            pairs_.row(first_pair_ + pair, side) + fetched_, left);
     }
     commit_copies();
     fetched_ += span.bytes;
@@ -115,8 +115,7 @@ struct TiledKernel : TiledArguments {
   static constexpr StageOrder order = order_of<F>;
   static constexpr int panel_bytes = width * Panel::line_bytes;
 
-  // Wide tiles are for many columns, whose other tiles need the same weights.
-  using Weights = WeightStages<F, (width < 128 ? Reuse::none : Reuse::likely)>;
+  using Weights = WeightStages<F>;
   using InputStream = SharedStream<panel_bytes>;
   static_assert(InputStream::state_bytes + sizeof(int) <= TiledShape::header_bytes);
 

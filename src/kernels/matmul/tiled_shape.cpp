@@ -2,7 +2,6 @@
 
 #include "device/shared_stream.hpp"
 #include "kernels/matmul/tiled_output.hpp"
-#include "kernels/tune.hpp"
 
 namespace sickle {
 namespace {
@@ -39,7 +38,7 @@ bool fit_rings(TiledShape& shape, const TiledProblem& problem, const DeviceCaps&
   };
   if (!streams) return fits(1, 1);
   bool any = false;
-  for (const auto [depth, slots] : {std::pair{2, 3}, {2, 4}, {3, 4}, {3, 5}, {4, 5}, {4, 6}})
+  for (const auto& [depth, slots] : {std::pair{2, 3}, {2, 4}, {3, 4}, {3, 5}, {4, 5}, {4, 6}})
     any |= fits(std::min(depth, stages), std::min({slots * std::max(128 / shape.width, 1), steps, max_input_slots}));
   return any;
 }
@@ -65,20 +64,19 @@ std::optional<TiledShape> choose_tiled_shape(const TiledProblem& problem, const 
   const int smallest_group = caps.matrix_units == MatrixUnits::none ? team_size / 2 : team_size;
   std::optional<TiledShape> best;
   double best_time = std::numeric_limits<double>::max();
-  const int tw = tune("T_WIDTH", 0), tg = tune("T_GROUP", 0), ts = tune("T_SPLITS", 0), th = tune("T_HALF", 1);
   for (const int candidate : tile_widths) {
-    if (candidate > widest || candidate != width.value_or(candidate) || (tw && tw != candidate)) continue;
+    if (candidate > widest || candidate != width.value_or(candidate)) continue;
+    if (problem.basic_widths_only && !is_basic_width(candidate)) continue;
     const int largest_group = std::min(max_tiled_group_size(candidate), caps.max_group_size);
     for (int group_size = smallest_group; group_size <= largest_group; group_size += smallest_group) {
-      if (tg && tg != group_size) continue;
       for (int splits = 1; splits <= std::min(problem.routed ? 1 : max_splits, problem.stages); ++splits) {
         TiledShape shape{candidate, group_size, splits};
-        if (ts && ts != splits) continue;
-        if (splits > 1 && groups_of(problem, shape) > (ts ? 8 : 2) * caps.compute_units) break;
+
+        if (splits > 1 && groups_of(problem, shape) > 2 * caps.compute_units) break;
         const double time = estimate(problem, shape, caps);
         if (time >= best_time) continue;
-        // Two work-groups on a multiprocessor cover each other's beginnings and ends.
-        const bool two_fit = th && 2 * group_size <= max_tiled_group_size(candidate);
+        // An expert's tile is short. Two work-groups on a multiprocessor cover each other's beginnings and ends.
+        const bool two_fit = problem.routed && 2 * group_size <= max_tiled_group_size(candidate);
         if ((two_fit && fit_rings(shape, problem, caps, half)) || fit_rings(shape, problem, caps, whole))
           best = shape, best_time = time;
       }

@@ -10,6 +10,8 @@ namespace sickle {
 
 constexpr std::array tile_widths{16, 32, 64, 128, 256};
 
+constexpr bool is_basic_width(int width) { return width == 16 || width == 64 || width == 256; }
+
 // As many work-items as can each have the registers that they need.
 constexpr int max_tiled_group_size(int width) { return width <= 64 ? 512 : width == 128 ? 384 : 256; }
 
@@ -21,6 +23,7 @@ struct TiledProblem {
   int columns;
   int matrices;  // that the columns are spread over
   bool routed;
+  bool basic_widths_only;
 };
 
 struct TiledShape {

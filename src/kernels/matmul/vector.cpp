@@ -7,19 +7,21 @@
 
 #include "kernels/matmul/vector_input.hpp"
 #include "kernels/matmul/vector_rows.hpp"
-#include "kernels/tune.hpp"
 
 namespace sickle {
 namespace {
 
-// Two work-groups fit on a multiprocessor: this kernel's, and the next one's, which is loading ahead.
+// Local memory permitting, a multiprocessor holds a work-group of this kernel and one of the next, which loads ahead.
 constexpr Bounds vector_bounds{.max_group_size = 512, .resident_groups = 2};
 constexpr int max_sub_groups = 16, max_pairs_per_group = 1024;
+// On an H100 a sub-group does best with three slots, or with as many small ones as fill this many bytes.
+constexpr int min_slots = 3, ring_target = 6 << 10;
 
 // A work-group's part of the launch.
 struct Task {
   VectorRows rows;
   const float* input;
+  int slots;
   Pack<int, 2> share{};  // of the pairs
   bool is_void = false;
 };
@@ -31,13 +33,15 @@ struct alignas(copy_unit) Header {
 };
 constexpr int header_bytes = sizeof(Header);
 
-#ifdef SICKLE_FEW
-#define WeightFormats FormatList<Q4_0, Q8_0, Q4_K, Q6_K, F16, F32, Q5_0>
-#endif
-
 template <class F>
 constexpr SpanLayout chunk_span(int lanes) {
   return span_of<F>(ChunkFor<F>::per_lane * lanes);
+}
+
+// The room that a chunk of one row takes in a ring.
+template <class F>
+constexpr int chunk_pitch(int lanes, int depth) {
+  return span_of<F>(std::min(ChunkFor<F>::per_lane * lanes, depth)).slot_bytes();
 }
 
 // A sub-group's walk through the chunks of its pairs of rows.
@@ -45,43 +49,29 @@ template <class F>
 class RowStream {
  public:
   static constexpr SpanLayout span = chunk_span<F>(sub_group_size);
-  static constexpr int slot_bytes = 2 * span.slot_bytes();
 
-  SICKLE_INLINE RowStream(const Item& item, const VectorRows& rows, int first, int end, int row_bytes, std::byte* ring,
-                          int ring_bytes, int ahead, Reuse reuse)
+  SICKLE_INLINE RowStream(const Item& item, const VectorRows& rows, int first, int end, int depth, std::byte* ring,
+                          int slots)
       : item_(item),
         rows_(rows),
         pair_(first),
         end_(end),
-        row_bytes_(row_bytes),
+        row_bytes_(span_of<F>(depth).bytes),
+        pitch_(chunk_pitch<F>(sub_group_size, depth)),
         ring_(ring),
-        depth_(sycl::min(ring_bytes / slot_bytes, max_copy_depth)),
-        reuse_(reuse) {
+        slots_(slots) {
     begin_pair();
 #pragma nounroll
-    for (int slot = 0; slot < depth_; ++slot) fetch();
-    (void)ahead;
+    for (int slot = 0; slot < slots; ++slot) fetch();
   }
 
-  // Asks the cache for the next bytes that do not fit in the ring.
-  SICKLE_INLINE void prefetch(int bytes) const {
-    if (bytes == 0 || item_.lane() != 0) return;
-    int offset = row_bytes_ - left_;
-#pragma nounroll
-    for (int pair = pair_; pair < end_ && bytes > 0; pair += item_.sub_groups(), offset = 0) {
-      const int part = sycl::min(bytes, row_bytes_ - offset);
-      prefetch_span(rows_.row(pair, 0) + offset, part, reuse_);
-      prefetch_span(rows_.row(pair, 1) + offset, part, reuse_);
-      bytes -= part;
-    }
-  }
-
-  // The oldest chunk: its two rows are a slot of `span` apart.
-  SICKLE_INLINE const std::byte* next() {
-    wait_for_copies(depth_ - 1);
+  // Waits for the oldest chunk.
+  SICKLE_INLINE void arrive() const {
+    wait_for_copies(slots_ - 1);
     item_.sub_group_barrier();
-    return ring_ + slot_ * slot_bytes;
   }
+
+  [[nodiscard]] SICKLE_INLINE std::byte* slot(int side) const { return ring_ + (2 * slot_ + side) * pitch_; }
 
   SICKLE_INLINE void release() {
     item_.sub_group_barrier();
@@ -96,17 +86,12 @@ class RowStream {
   }
 
   SICKLE_INLINE void fetch() {
-    std::byte* slot = ring_ + slot_ * slot_bytes;
     if (pair_ < end_) {
-      if (left_ >= span.bytes) {
-        start_span_copy<span, sub_group_size>(item_.lane(), slot, from_[0], reuse_);
-        start_span_copy<span, sub_group_size>(item_.lane(), slot + span.slot_bytes(), from_[1], reuse_);
-      } else {
-        start_span_copy<span, sub_group_size>(item_.lane(), slot, from_[0], left_, reuse_);
-        start_span_copy<span, sub_group_size>(item_.lane(), slot + span.slot_bytes(), from_[1], left_, reuse_);
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        start_span_copy<span, sub_group_size>(item_.lane(), slot(side), from_[side], sycl::min(left_, span.bytes));
+        from_[side] += span.bytes;
       }
-      from_[0] += span.bytes;
-      from_[1] += span.bytes;
       left_ -= span.bytes;
       if (left_ <= 0) {
         pair_ += item_.sub_groups();
@@ -114,15 +99,15 @@ class RowStream {
       }
     }
     commit_copies();
-    slot_ = slot_ + 1 == depth_ ? 0 : slot_ + 1;
+    slot_ = slot_ + 1 == slots_ ? 0 : slot_ + 1;
   }
 
   Item item_;
   const VectorRows& rows_;
-  int pair_, end_, row_bytes_;
+  int pair_, end_, row_bytes_, pitch_;
   std::byte* ring_;
-  int depth_, slot_ = 0, left_ = 0;
-  Reuse reuse_;
+  int slots_, slot_ = 0, left_ = 0;
+
   const std::byte* from_[2]{};
 };
 
@@ -134,54 +119,41 @@ struct VectorKernel {
   Columns columns;
   Gate gate;
   const Codebooks* codebooks;
-  int chunks;
-  int ring_bytes;    // for each sub-group
-  int totals_start;  // in local memory
+  int slots[Product::max_projections];  // of a ring
+  int ring_bytes;                       // for each sub-group
+  int totals_start;                     // in local memory
   bool weights_are_ready;
-  int admit, pf_early, pf_wait, pf_staged;
-  Reuse reuse;
-  uint64_t* dbg;
 
-  SICKLE_INLINE void stamp([[maybe_unused]] const Item& item, [[maybe_unused]] int i) const {
-#if SICKLE_SM
-    if (dbg && item.id() == 0) {
-      uint64_t now;
-      uint32_t sm;
-      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-      asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
-      dbg[item.group() * 8 + i] = now;
-      dbg[item.group() * 8 + 7] = sm;
-    }
-#endif
-  }
-
-  // For routed columns this reads what the predecessor wrote.
-  [[nodiscard]] SICKLE_INLINE Task task_of(const Item& item) const {
+  [[nodiscard]] SICKLE_INLINE Task task_of(const Item& item, const Predecessor& predecessor) const {
     const auto [column, group] = groups_per_column.divide(static_cast<uint32_t>(item.group()));
     const int matrix = matrices.index_of_group(static_cast<int>(group));
     Task task{.rows = {choose(matrices.all, matrix), choose(endings, matrix), column},
-              .input = reinterpret_cast<const float*>(columns.input.data)};
+              .input = reinterpret_cast<const float*>(columns.input.data),
+              .slots = choose(slots, matrix)};
     task.share = task.rows.share_of(static_cast<int>(group));
-    if (column > 0) task.input = reinterpret_cast<const float*>(columns.values(static_cast<int>(column)));
+    const Pack<int, 3> at = column > 0 ? columns.position(static_cast<int>(column)) : Pack<int, 3>{};
+    if (column > 0) task.input = reinterpret_cast<const float*>(columns.values(at));
     if (columns.routed) {
-      const int expert = columns.expert(static_cast<int>(column));
+      predecessor.wait(item);
+      const int expert = columns.expert(at);
       task.is_void = expert == columns.no_expert();
       task.rows.select_matrix(task.is_void ? 0 : expert, 0);
     } else if (column > 0) {
-      const Pack<int, 3> at = columns.position(static_cast<int>(column));
       task.rows.select_matrix(at[1] / columns.broadcast(0), at[2] / columns.broadcast(1));
     }
     return task;
   }
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    if (admit == 0) admit_successor();
-    stamp(item, 0);
+    admit_successor();
     const int line = item.id() * (cache_line / 4);
     if (columns.norm_weight && line < columns.depth()) prefetch_line(columns.norm_weight + line);
-    if (!weights_are_ready) predecessor.wait(item);
     Header& header = *item.local<Header>();
-    if (item.id() == 0) header.task = task_of(item);
+    if (item.sub_group() == 0) {
+      const Task task = task_of(item, predecessor);
+      if (item.id() == 0) header.task = task;
+    }
+    if (!weights_are_ready && !columns.routed) predecessor.wait(item);
     item.barrier();
     const VectorRows& rows = header.task.rows;
     const int first = header.task.share[0], end = header.task.share[1];
@@ -189,23 +161,18 @@ struct VectorKernel {
     VectorRows::Extras extras;
     Formats::visit(rows.type, [&]<class F>(F) __attribute__((always_inline)) {
       const int sub_group = item.uniform_sub_group();
-      RowStream<F> stream(item, rows, first + sub_group, end, columns.depth() / F::block_size * F::block_bytes,
-                          item.local(header_bytes + sub_group * ring_bytes), ring_bytes, 0, reuse);
-      stream.prefetch(pf_early);
-      if (weights_are_ready) predecessor.wait(item);
-      if (admit == 1) admit_successor();
-      stamp(item, 1);
+      RowStream<F> stream(item, rows, first + sub_group, end, columns.depth(),
+                          item.local(header_bytes + sub_group * ring_bytes), header.task.slots);
+      predecessor.wait(item);
+
       auto* staged = item.local<ChunkFor<F>>(header_bytes + item.sub_groups() * ring_bytes);
       stage_input(item, header.task.input, staged);
       if (first + item.id() < end) extras = rows.extras(first + item.id());
-      if (admit == 2) admit_successor();
-      stream.prefetch(pf_staged);
-      stamp(item, 2);
+
 #pragma nounroll
       for (int pair = first + sub_group; pair < end; pair += item.sub_groups())
         multiply(item, stream, rows, pair, staged, item.local<float>(totals_start) + 2 * (pair - first));
     });
-    stamp(item, 3);
 
     float factor = 1;  // the norm's, which is linear and so could wait
     if (columns.norm_weight) {
@@ -221,15 +188,14 @@ struct VectorKernel {
           header.task.is_void ? Pack<float, 2>{} : item.local<Pack<float, 2>>(totals_start)[pair - first];
       rows.write(pair, {totals[0] * factor, totals[1] * factor}, extras, gate);
     }
-    stamp(item, 4);
   }
 
   template <class Chunk>
   SICKLE_INLINE void stage_input(const Item& item, const float* input, Chunk* staged) const {
     constexpr int octets_per_chunk = Chunk::per_lane * sub_group_size / 8, in_flight = 4;
-    const int octets = chunks * octets_per_chunk, present = columns.depth() / 8;
+    const int octets = columns.depth() / 8;
     const auto octet_of = [&](const float* values, int octet) {
-      return octet < present ? load<Octet>(values + 8 * octet) : Octet{};
+      return octet < octets ? load<Octet>(values + 8 * octet) : Octet{};
     };
     const auto put = [&](unsigned octet, const Octet& values) {
       staged[octet / octets_per_chunk].put(item, octet % octets_per_chunk, values);
@@ -270,22 +236,35 @@ struct VectorKernel {
                               const ChunkFor<F>* staged, float* result) const {
     constexpr SpanLayout span = RowStream<F>::span;
     const std::byte* const sources[2] = {rows.row(pair, 0), rows.row(pair, 1)};
+    const int side = item.lane() % 2;  // even lanes sum the first row, and odd lanes the second
+    const auto finish = [&](float total) __attribute__((always_inline)) {
+#pragma unroll
+      for (int mask = 2; mask < sub_group_size; mask *= 2) total += item.from_lane_xor(total, mask);
+      if (item.lane() < 2) result[side] = total;
+    };
+    // Rows this short would leave half of the lanes idle, so each lane takes only one of them.
+    if constexpr (Quantized<F>) {
+      if (2 * columns.depth() <= ByteChunk::per_lane * sub_group_size) {
+        const std::byte* const own[1] = {stream.slot(side) + span.skew(side ? sources[1] : sources[0])};
+        float total[1] = {};
+        stream.arrive();
+        staged->template multiply<F>(item.lane() / 2, own, columns.depth(), *codebooks, total);
+        stream.release();
+        finish(total[0]);
+        return;
+      }
+    }
     float totals[2] = {};
 #pragma nounroll
-    for (int chunk = 0; chunk < chunks; ++chunk) {
-      const std::byte* slot = stream.next();
+    for (int chunk = 0, left = columns.depth(); left > 0; ++chunk, left -= ChunkFor<F>::per_lane * sub_group_size) {
       const int drift = chunk * (span.bytes % copy_unit);
-      const std::byte* const both[2] = {slot + span.skew(sources[0] + drift),
-                                        slot + span.slot_bytes() + span.skew(sources[1] + drift)};
-      staged[chunk].template multiply<F>(item.lane(), both, *codebooks, totals);
+      const std::byte* const both[2] = {stream.slot(0) + span.skew(sources[0] + drift),
+                                        stream.slot(1) + span.skew(sources[1] + drift)};
+      stream.arrive();
+      staged[chunk].template multiply<F>(item.lane(), both, left, *codebooks, totals);
       stream.release();
     }
-    // Even lanes sum the first row and odd lanes the second.
-    const int side = item.lane() % 2;
-    float total = (side ? totals[1] : totals[0]) + item.from_lane_xor(side ? totals[0] : totals[1], 1);
-#pragma unroll
-    for (int mask = 2; mask < sub_group_size; mask *= 2) total += item.from_lane_xor(total, mask);
-    if (item.lane() < 2) result[side] = total;
+    finish((side ? totals[1] : totals[0]) + item.from_lane_xor(side ? totals[0] : totals[1], 1));
   }
 };
 
@@ -293,12 +272,13 @@ template <class Formats>
 bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Projection> projections) {
   const DeviceCaps& caps = plan.caps();
   const Columns columns = Columns::of(product);
-  int slot_bytes = 0, chunks = 0, input_bytes = 0;
+  std::vector<int> slot_sizes;
+  int chunks = 0, input_bytes = 0;
   int64_t all_bytes = 0;
   const bool weights_are_ready = !columns.routed && weights_are_constant(plan, projections);
   for (const Projection& projection : projections) {
     Formats::visit(projection.weights.type, [&]<class F>(F) {
-      slot_bytes = std::max(slot_bytes, 2 * chunk_span<F>(caps.sub_group_size).slot_bytes());
+      slot_sizes.push_back(2 * chunk_pitch<F>(caps.sub_group_size, columns.depth()));
       chunks = ceil_div(columns.depth(), ChunkFor<F>::per_lane * caps.sub_group_size);
       input_bytes = chunks * ChunkFor<F>::bytes_per_lane * caps.sub_group_size;
     });
@@ -306,7 +286,7 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
   }
 
   // The matrices share one wave of work-groups by their bytes.
-  int groups_left = std::max(caps.compute_units * tune("V_WAVES", 1) / columns.count(), 1), most_pairs = 0;
+  int groups_left = std::max(caps.compute_units / columns.count(), 1), most_pairs = 0;
   const Matrices matrices = Matrices::of(projections, [&](const Projection& projection, int pairs) {
     const int64_t bytes = projection.weights.row_bytes() * projection.weights.shape[1];
     const auto share = static_cast<int>((groups_left * bytes + all_bytes / 2) / all_bytes);
@@ -317,38 +297,29 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
     return groups;
   });
 
-  // Half of the local memory if that will do, to leave room for the next kernel.
+  const int slot_bytes = std::ranges::max(slot_sizes);
   const int fixed_bytes = header_bytes + input_bytes + most_pairs * static_cast<int>(sizeof(Pack<float, 2>));
   const int spare = static_cast<int>(caps.local_memory) - fixed_bytes - 2 * copy_unit;
-  const int most = std::min(tune("V_WARPS", max_sub_groups), caps.max_group_size / caps.sub_group_size);
-  const int budget = std::min(spare, std::max(tune("V_KB", 112) * 1024 - fixed_bytes, most * slot_bytes));
-  const int sub_groups = std::min(most, budget / slot_bytes);
+  const int sub_groups = std::min({max_sub_groups, caps.max_group_size / caps.sub_group_size, spare / slot_bytes});
   if (sub_groups < 1) return false;
-  const int ring_bytes =
-      std::min(budget / sub_groups / copy_unit * copy_unit, tune("V_DEPTH", max_copy_depth) * slot_bytes);
+  const int jobs = ceil_div(most_pairs, sub_groups) * chunks;
+  const int wanted_slots = std::clamp(ring_target / slot_bytes, min_slots, max_copy_depth);
+  const int ring_bytes = std::min({wanted_slots, spare / sub_groups / slot_bytes, jobs}) * slot_bytes;
 
-  const char* dbg = std::getenv("V_DBG");
-  VectorKernel<Formats> kernel{
-      .matrices = matrices,
-      .groups_per_column = Divisor(matrices.groups),
-      .columns = columns,
-      .gate = gate_of(product),
-      .codebooks = plan.codebooks(),
-      .chunks = chunks,
-      .ring_bytes = ring_bytes,
-      .totals_start = header_bytes + sub_groups * ring_bytes + input_bytes,
-      .weights_are_ready = weights_are_ready,
-      .admit = tune("V_ADMIT", 0),
-      .pf_early = tune("V_PF", 0),
-      .pf_wait = 0,
-      .pf_staged = tune("V_PFS", 0),
-      .reuse = tune("V_EVICT", 1) ? Reuse::none : Reuse::likely,
-      .dbg = dbg ? reinterpret_cast<uint64_t*>(std::strtoull(dbg, nullptr, 10)) + plan.launches().size() * 8 * 512
-                 : nullptr};
+  VectorKernel<Formats> kernel{.matrices = matrices,
+                               .groups_per_column = Divisor(matrices.groups),
+                               .columns = columns,
+                               .gate = gate_of(product),
+                               .codebooks = plan.codebooks(),
+
+                               .ring_bytes = ring_bytes,
+                               .totals_start = header_bytes + sub_groups * ring_bytes + input_bytes,
+                               .weights_are_ready = weights_are_ready};
   for (size_t i = 0; i < projections.size(); ++i) {
     const std::optional<HeadEnding> ending = HeadEnding::plan(plan, projections[i]);
     if (!ending) return false;
     kernel.endings[i] = *ending;
+    kernel.slots[i] = std::min(ring_bytes / slot_sizes[i], max_copy_depth);
   }
   launch<vector_bounds>(plan, "vector product",
                         {int64_t{matrices.groups} * columns.count(), sub_groups * caps.sub_group_size,
@@ -366,6 +337,10 @@ bool plan_vector_product(Plan& plan, const Product& product) {
   const Tensor& input = product.input;
   if (input.type != Type::f32 || !input.has_dense_rows() || !input.rows_aligned_to(16) || input.shape[0] % 8 != 0)
     return false;
+  const auto has_whole_runs = [&](const Projection& one) {
+    return is_float(one.weights.type) || input.shape[0] % ByteChunk::per_lane == 0;
+  };
+  if (!std::ranges::all_of(product.projections, has_whole_runs)) return false;
   const auto share_kernel = [](Type a, Type b) {
     return a == b || (MixedFormats::contains(a) && MixedFormats::contains(b));
   };

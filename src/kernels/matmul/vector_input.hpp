@@ -44,9 +44,10 @@ struct ByteChunk {
     if (octet % 4 == 0) scales[lane].at[slice / 2] = scale;
   }
 
-  template <class F>
-  SICKLE_INLINE void multiply(int lane, const std::byte* const (&rows)[2], const Codebooks& codebooks,
-                              float (&totals)[2]) const {
+  template <class F, int sides>
+  SICKLE_INLINE void multiply(int lane, const std::byte* const (&rows)[sides], int weights_left,
+                              const Codebooks& codebooks, float (&totals)[sides]) const {
+    if (lane * per_lane >= weights_left) return;
     constexpr int together = F::pairs_share_scale ? 2 : 1;
     const Pack<float, slices> slice_sums = sums[lane];
     const Pack<float, 2> input_scales = scales[lane];
@@ -54,7 +55,7 @@ struct ByteChunk {
     for (int first = 0; first < slices; first += together) {
       const float sum = together == 2 ? slice_sums[first] + slice_sums[first | 1] : slice_sums[first];
 #pragma unroll
-      for (int side = 0; side < 2; ++side) {
+      for (int side = 0; side < sides; ++side) {
         Slice weights;
         int dot = 0;
 #pragma unroll
@@ -85,12 +86,13 @@ struct FloatChunk {
   SICKLE_INLINE void put(const Item& /*item*/, unsigned octet, const Octet& values) { octets[octet] = values; }
 
   template <class F>
-  SICKLE_INLINE void multiply(int lane, const std::byte* const (&rows)[2], const Codebooks& /*codebooks*/,
-                              float (&totals)[2]) const {
+  SICKLE_INLINE void multiply(int lane, const std::byte* const (&rows)[2], int weights_left,
+                              const Codebooks& /*codebooks*/, float (&totals)[2]) const {
     constexpr int per_unit = copy_unit / element_bytes;
 #pragma unroll
     for (int turn = 0; turn < per_lane / per_unit; ++turn) {
       const int unit = turn * sub_group_size + lane;
+      if (unit * per_unit >= weights_left) break;
       const auto input = reinterpret_cast<const Pack<float, per_unit>*>(octets)[unit];
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
