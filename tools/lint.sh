@@ -15,4 +15,6 @@ shellcheck --external-sources tools/*.sh .ci/run
 say "clang-tidy"
 choose_targets spir64
 locked "$build" configure
-run-clang-tidy -p "$build" -quiet -j "$(nproc)" "${FILES:-.}"
+# icpx reads the toolchain's folders from a file that clang-tidy does not know of.
+read -ra compiler_flags <"$ICPXCFG" || true
+run-clang-tidy -p "$build" -quiet -j "$(nproc)" "${compiler_flags[@]/#/-extra-arg=}" "${FILES:-.}"

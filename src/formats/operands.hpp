@@ -22,14 +22,19 @@ constexpr SpanLayout span_of(int weights) {
 
 using SlicePairs = Words<slice_size / 2>;
 
+// Rounding a scale errs the same way for all of its weights. Carrying what was rounded off costs a third multiply.
+enum class Scales : uint8_t { rounded, exact };
+
 // No integer is converted: a code below 128 under the byte 0x43 is the bf16 number 128 + code.
-template <Quantized F>
+template <Quantized F, Scales precision = Scales::rounded>
 SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
   constexpr uint32_t both = 0x00010001, one = 0x3f80 * both, minus_zero = 0x8000 * both;
   // Shifted codes are centred too, which keeps the rounded scale and offset from cancelling.
   const float offset = slice.offset + F::middle * slice.scale;
   const uint32_t scales = make_pair<Operand::bf16>(slice.scale, slice.scale);
   const uint32_t offsets = F::coding == Coding::shifted ? make_pair<Operand::bf16>(offset, offset) : minus_zero;
+  const float rest = slice.scale - pair_element<Operand::bf16>(scales, 0);
+  const uint32_t rests = make_pair<Operand::bf16>(rest, rest);
   SlicePairs pairs;
 #pragma unroll
   for (int i = 0; i < slice_size / 2; ++i) {
@@ -38,7 +43,9 @@ SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
     const uint32_t raised = pick_bytes(is_signed ? codes & 0x7f7f7f7f : codes, 0x43434343, spread);
     // A sign bit under 0xc3 turns -128 into -256.
     const uint32_t base = is_signed ? pick_bytes(codes & 0x80808080, 0xc3c3c3c3, spread) : (0xc300 + F::middle) * both;
-    pairs[i] = bfloat_pair_fma(bfloat_pair_fma(raised, one, base), scales, offsets);
+    const uint32_t levels = bfloat_pair_fma(raised, one, base);
+    pairs[i] =
+        bfloat_pair_fma(levels, scales, precision == Scales::exact ? bfloat_pair_fma(levels, rests, offsets) : offsets);
   }
   return pairs;
 }

@@ -77,8 +77,10 @@ bool fuse_expert_sum(Plan& plan, Window& window) {
   };
   const GraphNode* last = window.take(Op::add);
   if (!adds_expert(last, 0, 0) || !adds_expert(last, 1, 1)) return false;
-  for (int64_t expert = 2; expert < used; ++expert)
-    if (last = window.take(Op::add, *last); !adds_expert(last, 1, expert) || !last) return false;
+  for (int64_t expert = 2; expert < used; ++expert) {
+    last = window.take(Op::add, *last);
+    if (!adds_expert(last, 1, expert)) return false;
+  }
 
   ExpertSum sum{.outputs = window.read_safely(*weighted, 0), .weights = window.read_safely(*weighted, 1)};
   if (const GraphNode* add = window.take(Op::add, *last)) {

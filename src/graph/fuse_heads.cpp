@@ -77,8 +77,10 @@ bool finish(Window& window, Members& members, std::span<const GraphNode* const> 
   if (members.stage < Stage::rope) return false;
   const Tensor& data = last.input(data_slot(last));
   // Where no stage knows of heads, rows are cut into pieces that suit a sub-group.
-  const int64_t piece = std::max<int64_t>(std::gcd(data.shape[0], 128), chain.hadamard_size);
-  const Extents heads = members.heads.value_or(Extents{piece, data.shape[0] / piece, data.rows(), 1});
+  const bool is_flat = !chain.cache_rows && !chain.bias && members.first->input(data_slot(*members.first)).is_dense();
+  const int64_t row = is_flat ? data.elements() : data.shape[0];
+  const int64_t piece = std::max<int64_t>(std::gcd(row, data.rows() > 256 ? 256 : 128), chain.hadamard_size);
+  const Extents heads = members.heads.value_or(Extents{piece, row / piece, data.elements() / row, 1});
   const int64_t width = heads[0] * heads[1];
   const GraphNode& first = *members.first;
   const auto feeds_chain = [&](const GraphNode* source) { return window.flows(first, data_slot(first), *source); };

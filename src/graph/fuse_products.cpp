@@ -71,8 +71,10 @@ std::optional<WeightedNorm> take_norm_weight(Window& window, const GraphNode& no
 
 bool fuse_products(Plan& plan, Window& window) {
   std::optional<WeightedNorm> norm;
-  if (const GraphNode* node = window.take(Op::rms_norm); node && !(norm = take_norm_weight(window, *node)))
-    return false;
+  if (const GraphNode* node = window.take(Op::rms_norm)) {
+    norm = take_norm_weight(window, *node);
+    if (!norm) return false;
+  }
   const GraphNode* first = window.peek();
   std::optional<Product> product = first ? Product::of(*first) : std::nullopt;
   if (!product) return false;
@@ -110,7 +112,8 @@ bool fuse_products(Plan& plan, Window& window) {
 
 bool fuse_norm(Plan& plan, Window& window) {
   const GraphNode* norm = window.take(Op::rms_norm);
-  if (!norm && !(norm = window.take(Op::norm))) return false;
+  if (!norm) norm = window.take(Op::norm);
+  if (!norm) return false;
   const auto [weighted, weight_slot] = take_binary(window, Op::mul, *norm);
   if (!weighted) return false;
   const auto [biased, bias_slot] = take_binary(window, Op::add, *weighted);

@@ -191,7 +191,9 @@ struct TiledKernel : TiledArguments {
           SlicePairs pairs;
           if constexpr (Quantized<F>) {
             const Slice& scaled = loaded[F::pairs_share_scale ? 0 : step % 2][side];
-            pairs = to_pairs<F>({loaded[step % 2][side].codes, scaled.scale, scaled.offset});
+            // ggml rounds the input of small blocks finely, and this product must be no coarser.
+            constexpr Scales precision = F::block_size == 32 ? Scales::exact : Scales::rounded;
+            pairs = to_pairs<F, precision>({loaded[step % 2][side].codes, scaled.scale, scaled.offset});
           } else {
             pairs = loaded[step % 2][side];
           }
