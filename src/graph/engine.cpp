@@ -71,7 +71,8 @@ void Engine::plan(Program& program) {
   if (plan.scratch_bytes() > scratch_bytes_) {
     scratch_ = allocate_or_throw(device_, plan.scratch_bytes());
     scratch_bytes_ = plan.scratch_bytes();
-    return this->plan(program);
+    this->plan(program);
+    return;
   }
   if (!settings().profile.empty() && plan.caps().has_clock) {
     plan_marker(plan);

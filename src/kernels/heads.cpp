@@ -25,10 +25,12 @@ struct HeadArguments {
   Chain chains[HeadChain::max_chains];
   const Codebooks* codebooks;
   int max_head_size;
+  int heads_in_turn;  // for each sub-group
 };
 
 // Encoders take many registers, and most of the time that the kernel takes to compile, so they come only if needed.
-// A sub-group has one head. All that it needs is loaded in one pass, since a single token's time is all latency.
+// A sub-group has one head at a time. All that it needs is loaded in one pass, since a single token's time is all
+// latency.
 template <bool encodes>
 struct HeadKernel : HeadArguments {
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
@@ -37,18 +39,24 @@ struct HeadKernel : HeadArguments {
     if (item.id() == 0) *item.local<Chain>() = choose(chains, chosen);
     item.barrier();
     const Chain& chain = *item.local<Chain>();
-    const int64_t index = int64_t{item.group() - chain.first_group} * item.sub_groups() + item.sub_group();
-    const auto [i0, head, token, batch] = chain.heads.row(index);
-    const auto size = static_cast<int>(chain.input.shape[0]);
-    const float* bias = chain.bias + head * size;
-    if (const int at = item.lane() * (cache_line / 4); at < size && batch < chain.input.shape[3]) {
-      if (chain.bias) prefetch_line(bias + at);
-      if (chain.norm_weight) prefetch_line(chain.norm_weight + at);
-    }
+    const int64_t first =
+        (int64_t{item.group() - chain.first_group} * item.sub_groups() + item.sub_group()) * heads_in_turn;
+    const int64_t end = sycl::min(first + heads_in_turn, chain.input.rows());
+    if (const int at = item.id() * (cache_line / 4); chain.norm_weight && at < chain.input.shape[0])
+      prefetch_line(chain.norm_weight + at);
     predecessor.wait(item);
     admit_successor();
-    if (batch >= chain.input.shape[3]) return;
+#pragma nounroll
+    for (int64_t index = first; index < end; ++index) {
+      process(item, chain, chain.heads.row(index));
+      item.sub_group_barrier();
+    }
+  }
 
+  SICKLE_INLINE void process(const Item& item, const Chain& chain, const Coordinates& place) const {
+    const auto [i0, head, token, batch] = place;
+    const auto size = static_cast<int>(chain.input.shape[0]);
+    const float* bias = chain.bias + head * size;
     int64_t cache_row = 0;
     if (chain.to_cache)
       cache_row = chain.cache_rows.type == Type::i64 ? chain.cache_rows.at<int64_t>(token)
@@ -149,7 +157,11 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
       std::min<int64_t>(8, (plan.caps().local_memory - 2 * sizeof(Chain)) / (head_size * sizeof(float))));
   if (sub_groups == 0) return false;
 
-  HeadArguments kernel{.codebooks = plan.codebooks(), .max_head_size = static_cast<int>(head_size)};
+  // With many heads, a work-group's start would cost more than its work.
+  const int64_t resident = 16 * int64_t{plan.caps().compute_units};
+  const auto heads_in_turn = static_cast<int>(std::clamp<int64_t>(chains.front().input.rows() / resident, 1, 16));
+  HeadArguments kernel{
+      .codebooks = plan.codebooks(), .max_head_size = static_cast<int>(head_size), .heads_in_turn = heads_in_turn};
   for (Chain& unused : kernel.chains) unused.first_group = INT32_MAX;
   const auto floats = [](const Tensor& tensor) { return reinterpret_cast<const float*>(tensor.data); };
   int64_t groups = 0;
@@ -168,7 +180,7 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
                         .hadamard_size = chain.hadamard_size,
                         .first_group = static_cast<int>(groups),
                         .to_cache = chain.cache_rows.has_value()};
-    groups += ceil_div(chain.input.rows(), sub_groups);
+    groups += ceil_div(chain.input.rows(), sub_groups * heads_in_turn);
   }
   if (groups >= INT32_MAX) return false;
   const Grid grid{groups, sub_groups * plan.caps().sub_group_size,

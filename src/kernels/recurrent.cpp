@@ -135,7 +135,7 @@ class Scan {
 template <int n, class Rule>
 bool launch_scan(Plan& plan, std::string_view name, ScanLayout layout, const Rule& rule) {
   constexpr int group_size = 128;
-  const uint64_t lanes = std::bit_ceil<uint64_t>(ceil_div(layout.state_size, n));
+  const auto lanes = std::bit_ceil<uint64_t>(ceil_div(layout.state_size, n));
   if (std::cmp_greater(lanes, plan.caps().sub_group_size)) return false;
   layout.lanes = static_cast<int>(lanes);
   const Extents channels{layout.shape[0], layout.shape[1], layout.shape[3], 1};

@@ -24,7 +24,10 @@ struct ShortAttention : Attention {
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
     admit_successor();
     // Idle work-groups hold a place on every multiprocessor, so that the next kernel's spread evenly.
-    if (item.group() >= heads() * tokens() * batches()) return predecessor.wait(item);
+    if (item.group() >= heads() * tokens() * batches()) {
+      predecessor.wait(item);
+      return;
+    }
     const int head = item.group() % heads(), token = item.group() / heads() % tokens(),
               batch = item.group() / heads() / tokens();
     const int lane = item.id() % lanes, team = item.id() / lanes, teams = sub_groups * sub_group_size / lanes;

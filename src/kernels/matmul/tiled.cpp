@@ -13,8 +13,10 @@ template <size_t index = 0>
 void launch_tiles(Plan& plan, Type type, const TiledArguments& arguments) {
   constexpr int width = tile_widths[index];
   const TiledShape& shape = arguments.shape;
-  if constexpr (index + 1 < tile_widths.size())
-    if (shape.width != width) return launch_tiles<index + 1>(plan, type, arguments);
+  if (shape.width != width) {
+    if constexpr (index + 1 < tile_widths.size()) launch_tiles<index + 1>(plan, type, arguments);
+    return;
+  }
   const Grid grid{int64_t{arguments.matrices.groups} * arguments.input.tiles * shape.splits, shape.group_size,
                   static_cast<size_t>(shape.local_bytes)};
   TiledFormats::visit(type, [&]<class F>(F) {

@@ -61,7 +61,10 @@ class TileOutput {
     const bool is_aligned =
         ((reinterpret_cast<uintptr_t>(pairs.output) | reinterpret_cast<uintptr_t>(pairs.addend)) % 16 |
          pairs.outputs % 4) == 0;
-    if (!is_aligned) return write_singly(pairs, first, columns, gate);
+    if (!is_aligned) {
+      write_singly(pairs, first, columns, gate);
+      return;
+    }
 #pragma nounroll
     for (int line = first_line_; line < width_; line += in_flight * lines_at_once) {
       // The addend may be the output, so the compiler will not gather these loads by itself.

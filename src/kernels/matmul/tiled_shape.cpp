@@ -37,9 +37,11 @@ bool fit_rings(TiledShape& shape, const TiledProblem& problem, const DeviceCaps&
     return true;
   };
   if (!streams) return fits(1, 1);
+  // The narrowest tiles do better to leave room for the next kernel.
+  const int deepest = std::min(stages, shape.width == tile_widths.front() ? 2 : max_copy_depth);
   bool any = false;
   for (const auto& [depth, slots] : {std::pair{2, 3}, {2, 4}, {3, 4}, {3, 5}, {4, 5}, {4, 6}})
-    any |= fits(std::min(depth, stages), std::min({slots * std::max(128 / shape.width, 1), steps, max_input_slots}));
+    any |= fits(std::min(depth, deepest), std::min({slots * std::max(128 / shape.width, 1), steps, max_input_slots}));
   return any;
 }
 
@@ -48,8 +50,9 @@ double estimate(const TiledProblem& problem, const TiledShape& shape, const Devi
   const double teams = static_cast<double>(shape.group_size) / team_size;
   const int groups = groups_of(problem, shape), waves = ceil_div(groups, caps.compute_units);
   const int steps = ceil_div(problem.stages, shape.splits) * problem.steps_per_stage;
-  const double multiply = 2.1 * shape.width, decode = 200;
-  const double step = std::max(teams * std::max(multiply, decode + shape.width), std::max(multiply, 300.) + 220);
+  const double multiply = 2.1 * shape.width,
+               decode = 160 + shape.width + 2. * problem.row_pitch / problem.steps_per_stage;
+  const double step = std::max(teams * std::max(multiply, decode), std::max(multiply, 300.) + 220);
   const double ends = 2000 + 8 * shape.width * teams;
   const double gather = shape.splits > 1 ? 2500 + 6. * shape.width * teams * (shape.splits + 1) : 0;
   return waves * (steps * step + ends) + gather;

@@ -17,6 +17,9 @@ constexpr int max_sub_groups = 16, max_pairs_per_group = 1024;
 // On an H100 a sub-group does best with three slots, or with as many small ones as fill this many bytes.
 constexpr int min_slots = 3, ring_target = 6 << 10;
 
+// The endings of this many pairs are loaded with the input, which hides their latency.
+constexpr int early_pairs = 64;
+
 // A work-group's part of the launch.
 struct Task {
   VectorRows rows;
@@ -30,6 +33,7 @@ struct Task {
 struct alignas(copy_unit) Header {
   Task task;
   float squares[max_sub_groups];  // each sub-group's sum, for the norm
+  VectorRows::Extras extras[early_pairs];
 };
 constexpr int header_bytes = sizeof(Header);
 
@@ -158,7 +162,6 @@ struct VectorKernel {
     const VectorRows& rows = header.task.rows;
     const int first = header.task.share[0], end = header.task.share[1];
 
-    VectorRows::Extras extras;
     Formats::visit(rows.type, [&]<class F>(F) __attribute__((always_inline)) {
       const int sub_group = item.uniform_sub_group();
       RowStream<F> stream(item, rows, first + sub_group, end, columns.depth(),
@@ -166,12 +169,19 @@ struct VectorKernel {
       predecessor.wait(item);
 
       auto* staged = item.local<ChunkFor<F>>(header_bytes + item.sub_groups() * ring_bytes);
+      const bool is_early = item.id() < sycl::min(end - first, early_pairs);
+      const VectorRows::Extras extras = is_early ? rows.extras(first + item.id()) : VectorRows::Extras{};
       stage_input(item, header.task.input, staged);
-      if (first + item.id() < end) extras = rows.extras(first + item.id());
-
-#pragma nounroll
-      for (int pair = first + sub_group; pair < end; pair += item.sub_groups())
-        multiply(item, stream, rows, pair, staged, item.local<float>(totals_start) + 2 * (pair - first));
+      if (is_early) header.extras[item.id()] = extras;
+      item.barrier();
+      // Rows this short would leave half of the lanes idle, so each lane takes only one of them.
+      if constexpr (Quantized<F>) {
+        if (2 * columns.depth() <= ByteChunk::per_lane * sub_group_size) {
+          multiply<1>(item, stream, header.task, staged);
+          return;
+        }
+      }
+      multiply<2>(item, stream, header.task, staged);
     });
 
     float factor = 1;  // the norm's, which is linear and so could wait
@@ -183,7 +193,7 @@ struct VectorKernel {
     item.barrier();
 #pragma nounroll
     for (int pair = first + item.id(); pair < end; pair += item.group_size()) {
-      if (pair >= first + item.group_size()) extras = rows.extras(pair);
+      const VectorRows::Extras extras = pair - first < early_pairs ? header.extras[pair - first] : rows.extras(pair);
       const auto totals =
           header.task.is_void ? Pack<float, 2>{} : item.local<Pack<float, 2>>(totals_start)[pair - first];
       rows.write(pair, {totals[0] * factor, totals[1] * factor}, extras, gate);
@@ -192,7 +202,7 @@ struct VectorKernel {
 
   template <class Chunk>
   SICKLE_INLINE void stage_input(const Item& item, const float* input, Chunk* staged) const {
-    constexpr int octets_per_chunk = Chunk::per_lane * sub_group_size / 8, in_flight = 4;
+    constexpr int octets_per_chunk = Chunk::per_lane * sub_group_size / 8, in_flight = 3;
     const int octets = columns.depth() / 8;
     const auto octet_of = [&](const float* values, int octet) {
       return octet < octets ? load<Octet>(values + 8 * octet) : Octet{};
@@ -228,43 +238,35 @@ struct VectorKernel {
           if (first + i * item.group_size() < octets) put(first + i * item.group_size() + item.lane(), values[i]);
       }
     }
-    item.barrier();
   }
 
-  template <class F>
-  SICKLE_INLINE void multiply(const Item& item, RowStream<F>& stream, const VectorRows& rows, int pair,
-                              const ChunkFor<F>* staged, float* result) const {
+  // Leaves the sums of this sub-group's pairs in local memory. A lane multiplies `sides` rows.
+  template <int sides, class F>
+  SICKLE_INLINE void multiply(const Item& item, RowStream<F>& stream, const Task& task,
+                              const ChunkFor<F>* staged) const {
     constexpr SpanLayout span = RowStream<F>::span;
-    const std::byte* const sources[2] = {rows.row(pair, 0), rows.row(pair, 1)};
     const int side = item.lane() % 2;  // even lanes sum the first row, and odd lanes the second
-    const auto finish = [&](float total) __attribute__((always_inline)) {
+#pragma nounroll
+    for (int pair = task.share[0] + item.uniform_sub_group(); pair < task.share[1]; pair += item.sub_groups()) {
+      const std::byte* sources[sides];
+      for (int i = 0; i < sides; ++i) sources[i] = task.rows.row(pair, sides == 2 ? i : side);
+      float totals[sides] = {};
+#pragma nounroll
+      for (int chunk = 0, left = columns.depth(); left > 0; ++chunk, left -= ChunkFor<F>::per_lane * sub_group_size) {
+        const std::byte* rows[sides];
+        for (int i = 0; i < sides; ++i)
+          rows[i] = stream.slot(sides == 2 ? i : side) + span.skew(sources[i] + chunk * (span.bytes % copy_unit));
+        stream.arrive();
+        staged[chunk].template multiply<F>(item.lane() * sides / 2, rows, left, *codebooks, totals);
+        stream.release();
+      }
+      float total = totals[0];
+      if constexpr (sides == 2)
+        total = (side ? totals[1] : totals[0]) + item.from_lane_xor(side ? totals[0] : totals[1], 1);
 #pragma unroll
       for (int mask = 2; mask < sub_group_size; mask *= 2) total += item.from_lane_xor(total, mask);
-      if (item.lane() < 2) result[side] = total;
-    };
-    // Rows this short would leave half of the lanes idle, so each lane takes only one of them.
-    if constexpr (Quantized<F>) {
-      if (2 * columns.depth() <= ByteChunk::per_lane * sub_group_size) {
-        const std::byte* const own[1] = {stream.slot(side) + span.skew(side ? sources[1] : sources[0])};
-        float total[1] = {};
-        stream.arrive();
-        staged->template multiply<F>(item.lane() / 2, own, columns.depth(), *codebooks, total);
-        stream.release();
-        finish(total[0]);
-        return;
-      }
+      if (item.lane() < 2) item.local<float>(totals_start)[2 * (pair - task.share[0]) + side] = total;
     }
-    float totals[2] = {};
-#pragma nounroll
-    for (int chunk = 0, left = columns.depth(); left > 0; ++chunk, left -= ChunkFor<F>::per_lane * sub_group_size) {
-      const int drift = chunk * (span.bytes % copy_unit);
-      const std::byte* const both[2] = {stream.slot(0) + span.skew(sources[0] + drift),
-                                        stream.slot(1) + span.skew(sources[1] + drift)};
-      stream.arrive();
-      staged[chunk].template multiply<F>(item.lane(), both, left, *codebooks, totals);
-      stream.release();
-    }
-    finish((side ? totals[1] : totals[0]) + item.from_lane_xor(side ? totals[0] : totals[1], 1));
   }
 };
 

@@ -40,7 +40,7 @@ struct HeadEnding {
 // One matrix and one column.
 class VectorRows : public RowPairs {
  public:
-  // What a pair's ending reads. It is loaded at the start, when its latency is hidden.
+  // What a pair's ending reads.
   struct Extras {
     Pack<float, 2> addends{};
     Rotation::Turn turn{};
