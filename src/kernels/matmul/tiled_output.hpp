@@ -17,12 +17,7 @@ class TileOutput {
   // Collective. A quad's two rows are its pair, and stand side by side.
   template <int width>
   SICKLE_INLINE TileOutput(const Item& item, TileSums<width>& sums, std::byte* local)
-      : item_(item),
-        sums_(reinterpret_cast<float*>(local)),
-        rows_(item.group_size() / 2),
-        width_(width),
-        row_(item.id() % (rows_ / 4) * 4),
-        first_line_(item.id() / (rows_ / 4)) {
+      : item_(item), sums_(reinterpret_cast<float*>(local)), width_(width) {
     item.barrier();
 #pragma unroll
     for (int i = 0; i < sums.per_row; ++i)
@@ -126,7 +121,10 @@ class TileOutput {
 
   Item item_;
   float* sums_;
-  int rows_, width_, row_, first_line_;
+  int width_;
+  int rows_ = item_.group_size() / 2;
+  int row_ = item_.id() % (rows_ / 4) * 4;
+  int first_line_ = item_.id() / (rows_ / 4);
 };
 
 }  // namespace sickle
