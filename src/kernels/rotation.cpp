@@ -34,7 +34,8 @@ struct RopeTable {
     const auto pair = static_cast<int>(index % pairs);
     const auto [section, steps] = source_of(pair).at;
     // Step by step, to round as ggml's CPU backend does: at far positions the rounding is a visible angle.
-    auto angle = static_cast<float>(positions[section * tokens + index / pairs]);
+    const int64_t token = index / pairs;
+    auto angle = static_cast<float>(positions[section * tokens + token]);
     for (int i = 0; i < steps; ++i) angle *= step;
     if (divisors) angle /= divisors[pair];
     const float mix =

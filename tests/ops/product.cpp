@@ -59,6 +59,18 @@ TEST(Product, AnyNumberOfTokens) {
       EXPECT_TRUE(matches_exact(type, {832, 132}, tokens, 1, 1)) << ggml_type_name(type) << " by " << tokens;
 }
 
+// Only a full card and a long loop show a race between the matrix units and the loads of the next step.
+TEST(Product, ManyWideTiles) {
+  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q4_0})
+    EXPECT_TRUE(matches_cpu(
+        [&](Builder& g) {
+          ggml_tensor* weights = g.tensor(type, {1024, 4096});
+          return ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {1024, 512}));
+        },
+        {.max_error = 5e-5}))
+        << ggml_type_name(type);
+}
+
 TEST(Product, ValuesFarBeyondHalfRange) {
   for (const int64_t tokens : {1, 13}) {
     EXPECT_TRUE(matches_exact(GGML_TYPE_F16, {512, 40}, tokens, 6e4, 1e12));

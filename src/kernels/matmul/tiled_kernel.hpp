@@ -96,6 +96,49 @@ class WeightStages {
   uint32_t addresses_[2]{};  // their low bits are the rows' skews
 };
 
+// Turns a quad's two rows into the A operand, step after step.
+template <class F>
+class StepDecoder {
+ public:
+  SICKLE_INLINE StepDecoder(const Item& item, const Codebooks& codebooks)
+      : lane_(item.id() % quad), codebooks_(codebooks) {}
+
+  SICKLE_INLINE Pack<TileRows, 4> decode(WeightStages<F>& weights, int step) {
+    if (step == 0) rows_ = weights.next();
+    Pack<TileRows, 4> parts;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const SlicePairs pairs = slice_of(side, step);
+#pragma unroll
+      for (int i = 0; i < slice_size / 2; ++i) parts[i / 2][i % 2 * 2 + side] = pairs[i];
+    }
+    return parts;
+  }
+
+ private:
+  SICKLE_INLINE SlicePairs slice_of(int side, int step) {
+    if constexpr (Quantized<F>) {
+      // Neighbouring slices are unpacked together, since they share scales and often bytes.
+      Slice(&both)[2] = slices_[side];
+      if (step % 2 == 0) {
+        both[0] = unpack_run<F>(rows_[side], lane_, step, codebooks_);
+        both[1] = unpack_run<F>(rows_[side], lane_, step + 1, codebooks_);
+      }
+      // ggml rounds the input of small blocks finely, and this product must be no coarser.
+      constexpr Scales precision = F::block_size == 32 ? Scales::exact : Scales::rounded;
+      const Slice& scaled = both[F::pairs_share_scale ? 0 : step % 2];
+      return to_pairs<F, precision>({both[step % 2].codes, scaled.scale, scaled.offset});
+    } else {
+      return load<SlicePairs>(rows_[side] + order_of<F>.slice(lane_, step) * sizeof(SlicePairs));
+    }
+  }
+
+  int lane_;
+  const Codebooks& codebooks_;
+  Pack<const std::byte*, 2> rows_{};
+  Slice slices_[2][2]{};
+};
+
 struct TiledArguments {
   Matrices matrices;
   Tiling tiling;
@@ -165,49 +208,28 @@ struct TiledKernel : TiledArguments {
     output.write<std::min(width / 8, 4)>(pairs, first_pair, columns, gate);
   }
 
+  // Each step is decoded while the one before multiplies. No product may be in flight when the loop turns:
+  // ptxas 12.8 would take its operand's registers for free. The last turn decodes stale bytes, which nothing uses.
   SICKLE_INLINE void multiply(const Item& item, Weights& weights, InputStream& stream, int stages,
                               TileSums<width>& sums) const {
-    const int lane = item.id() % quad;
+    StepDecoder<F> decoder(item, *codebooks);
+    Pack<TileRows, 4> parts = decoder.decode(weights, 0);
 #pragma nounroll
     for (int stage = 0; stage < stages; ++stage) {
-      const Pack<const std::byte*, 2> rows = weights.next();
-
-      std::conditional_t<Quantized<F>, Slice, SlicePairs> loaded[2][2];
 #pragma unroll
       for (int step = 0; step < order.steps(); ++step) {
-        // Neighbouring slices are loaded together, since they share scales and often bytes.
-        if (step % 2 == 0) {
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            if constexpr (Quantized<F>)
-              loaded[i % 2][i / 2] = unpack_run<F>(rows[i / 2], lane, step + i % 2, *codebooks);
-            else
-              loaded[i % 2][i / 2] = load<SlicePairs>(rows[i / 2] + order.slice(lane, i % 2) * sizeof(SlicePairs));
-          }
-        }
-        Pack<TileRows, 4> parts;
-#pragma unroll
-        for (int side = 0; side < 2; ++side) {
-          SlicePairs pairs;
-          if constexpr (Quantized<F>) {
-            const Slice& scaled = loaded[F::pairs_share_scale ? 0 : step % 2][side];
-            // ggml rounds the input of small blocks finely, and this product must be no coarser.
-            constexpr Scales precision = F::block_size == 32 ? Scales::exact : Scales::rounded;
-            pairs = to_pairs<F, precision>({loaded[step % 2][side].codes, scaled.scale, scaled.offset});
-          } else {
-            pairs = loaded[step % 2][side];
-          }
-#pragma unroll
-          for (int i = 0; i < slice_size / 2; ++i) parts[i / 2][i % 2 * 2 + side] = pairs[i];
-        }
-
         start_tile_product<operand_for(F::type)>(item, sums, parts, stream.next());
         if (step == order.steps() - 1) weights.release();
-        finish_tile_products<1>(sums);
-        if (step > 0 || stage > 0) stream.release();
+        if (step > 0) {
+          finish_tile_products<1>(sums);
+          stream.release();
+        }
+        parts = decoder.decode(weights, (step + 1) % order.steps());
       }
+      tile_detail::pin(parts);
+      finish_tile_products<0>(sums);
+      stream.release();
     }
-    finish_tile_products<0>(sums);
   }
 };
 
