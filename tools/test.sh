@@ -7,4 +7,4 @@ choose_present_targets
 build_targets all
 choose_device
 say "Testing on $device"
-ctest --test-dir "$build" --output-on-failure --no-tests=error --tests-regex "${TESTS:-.}"
+ctest --test-dir "$build" --parallel 2 --output-on-failure --no-tests=error --tests-regex "${TESTS:-.}"
