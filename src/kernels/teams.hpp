@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "kernels/launch.hpp"
 #include "kernels/runs.hpp"
 
 namespace sickle {
@@ -69,7 +70,6 @@ class Team {
 template <class Body>
 void for_each_row(Plan& plan, std::string_view name, int64_t rows, int64_t runs, const Body& body) {
   constexpr int sub_group_teams = 4;  // in a work-group
-  constexpr int64_t max_groups = 1 << 22;
   const DeviceCaps& caps = plan.caps();
   // A few rows finish soonest spread thin. Many need loads in flight, and few barriers.
   const int64_t wanted = rows < caps.compute_units ? runs : ceil_div(runs, Team::held_runs);
