@@ -45,13 +45,17 @@ class SICKLE_API Device {
   // Both give null when the memory is not there. The deleter waits for the queue.
   std::shared_ptr<std::byte> allocate(size_t bytes);
   std::shared_ptr<std::byte> allocate_pinned(size_t bytes);
+  [[nodiscard]] bool has_pinned(const void* address) const;
 
   // The host's side of these is finished on return.
   void write(void* to, const void* from, size_t bytes);
   void read(void* to, const void* from, size_t bytes);
 
+  // In order with the work of both devices. Unless they are peers, the host waits for `source`.
+  void copy_from(Device& source, void* to, const void* from, size_t bytes);
+
   // These only enqueue.
-  void copy(void* to, const void* from, size_t bytes);  // either side may be host memory
+  void copy(void* to, const void* from, size_t bytes);  // either side may be memory that this device has pinned
   void fill(void* to, uint8_t value, size_t bytes);
   void submit(const std::function<void(Queue&)>& launches);
   void replay(const Recording& recording);

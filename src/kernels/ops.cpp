@@ -40,7 +40,8 @@ void plan_marker(Plan& plan) {
 }
 
 bool plan_node(Plan& plan, const Node& node) {
-  return is_known(node) && (node.output.elements() == 0 || row_of(node.op)->plan(plan, node));
+  if (!is_known(node)) return false;
+  return node.output.elements() == 0 || plan.attempt([&] { return row_of(node.op)->plan(plan, node); });
 }
 
 }  // namespace sickle

@@ -46,6 +46,8 @@ class Plan {
  public:
   // An op whose scratch would grow past this works in pieces.
   static constexpr int64_t scratch_budget = 64 << 20;
+  // No step gets more than this, partial sums and tables included.
+  static constexpr size_t scratch_limit = 100 << 20;
 
   // `written` is all that the graph writes.
   explicit Plan(const DeviceCaps& caps, const Workspace& workspace = {}, std::span<const Tensor> written = {});
@@ -77,11 +79,11 @@ class Plan {
 
   void add(Launch launch) { launches_.push_back(std::move(launch)); }
 
-  // If `planner` gives false, all that it added is taken back.
+  // If `planner` gives false or passes the scratch limit, all that it added is taken back.
   template <class Planner>
   bool attempt(const Planner& planner) {
     const size_t launches = launches_.size(), tables = tables_.size(), scratch = step_scratch_;
-    if (planner()) return true;
+    if (planner() && step_scratch_ <= scratch_limit) return true;
     launches_.resize(launches);
     tables_.resize(tables);
     step_scratch_ = scratch;
