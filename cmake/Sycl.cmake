@@ -47,8 +47,8 @@ function(sickle_add_sycl_sources library)
     target_link_libraries(${name} PRIVATE sickle_sycl)
     add_custom_command(
       OUTPUT ${name}.device.o
-      COMMAND "${CMAKE_CXX_COMPILER}" ${SICKLE_DEVICE_LINK_FLAGS} -O3 -fPIC -fp-model=precise -fsycl-link
-              $<TARGET_OBJECTS:${name}> -o ${name}.device.o
+      COMMAND "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device_link.sh" ${name}.device.o $<TARGET_OBJECTS:${name}>
+              "${CMAKE_CXX_COMPILER}" ${SICKLE_DEVICE_LINK_FLAGS} -O3 -fPIC -fp-model=precise -fsycl-link
       DEPENDS $<TARGET_OBJECTS:${name}>
       COMMENT "Generating device code for ${name}"
       VERBATIM DEPENDS_EXPLICIT_ONLY)
