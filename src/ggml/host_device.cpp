@@ -1,12 +1,11 @@
 #include "ggml/host_device.hpp"
 
-#include <format>
-
 #include "device/settings.hpp"
 #include "ggml/backend.hpp"
 #include "ggml/buffers.hpp"
 #include "ggml/codebooks.hpp"
 #include "ggml/lower.hpp"
+#include "ggml/message.hpp"
 #include "ggml/tensors.hpp"
 
 namespace sickle::plugin {
@@ -90,7 +89,7 @@ double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); 
 HostDevice::HostDevice(ggml_backend_reg& registry, Device& core, size_t index)
     : ggml_backend_device{device_table, &registry},
       core(core),
-      name(std::format("SYCL{}", index)),
+      name(message("SYCL", index)),
       device_memory{device_memory_table, this},
       pinned_memory{pinned_memory_table, this} {}
 
@@ -117,12 +116,11 @@ void HostDevice::report(const std::exception& error) const noexcept {
     std::string cause = error.what();
     if (const auto* shortage = dynamic_cast<const OutOfMemory*>(&error)) {
       const MemoryUse use = core.memory();
-      cause += std::format(
-          ": {:.1f} MiB were asked for, and {:.1f} of {:.1f} MiB are free. "
-          "Try a smaller context, a smaller quantization, fewer layers on this device or more devices",
-          mebibytes(shortage->bytes), mebibytes(use.free), mebibytes(use.total));
+      cause += message(": ", mebibytes(shortage->bytes), " MiB were asked for, and ", mebibytes(use.free), " of ",
+                       mebibytes(use.total), " MiB are free. ",
+                       "Try a smaller context, a smaller quantization, fewer layers on this device or more devices");
     }
-    log(Level::error, std::format("{}: {}", name, cause));
+    log(Level::error, message(name, ": ", cause));
   } catch (const std::exception&) {
     log(Level::error, error.what());
   }
