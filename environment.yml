@@ -16,6 +16,7 @@ dependencies:
   - ccache=4.14
   - xz=5
   - gtest=1.18
+  - cli11=2.7
   - nlohmann_json=3.12
   - python=3.12
   - numpy=2.5

@@ -17,6 +17,7 @@ struct Event;      // a point in a device's queue
 
 struct DeviceInfo {
   std::string description;
+  std::string driver;  // its interface and version
   std::string pci_id;  // lower case, or empty
   bool integrated = false;
   size_t max_allocation = 0;

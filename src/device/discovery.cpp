@@ -82,6 +82,8 @@ FoundDevice describe(const sycl::device& device) {
   const std::string name = device.get_info<query::name>();
   DeviceInfo info{
       .description = device.is_cpu() ? "CPU through SYCL: " + name : name,
+      .driver =
+          device.get_platform().get_info<sycl::info::platform::name>() + " " + device.get_info<query::driver_version>(),
       .integrated = device.is_gpu() && !is_nvidia(device) && device.get_info<query::host_unified_memory>(),
       .max_allocation = device.get_info<query::max_mem_alloc_size>() - Device::alignment,
       .caps = caps_of(device),

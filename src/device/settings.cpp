@@ -39,26 +39,56 @@ std::string_view parse(std::string_view text, std::optional<T>& value) {
   return expected;
 }
 
-template <class T>
-void read(const char* name, T& value) {
-  const char* text = std::getenv(name);
-  if (!text || !*text) return;
-  if (const std::string_view expected = parse(text, value); !expected.empty())
-    log(Level::warning, std::format("ignoring {}={}: expected {}", name, text, expected));
+template <auto field>
+std::string_view into(std::string_view text, Settings& all) {
+  return parse(text, all.*field);
 }
+
+constexpr Setting table[] = {
+    {"ONEAPI_DEVICE_SELECTOR", "every GPU",
+     "SYCL's own filter, such as `cuda:0` or `level_zero:gpu`. The CPU is offered only if this names it, as in "
+     "`opencl:cpu`."},
+    {"GGML_SYCL_DEBUG", "off",
+     "Adds debug lines to the host's log, among them each graph's plan: what was fused, and into which kernels.",
+     into<&Settings::debug>},
+    {"GGML_SYCL_NO_PINNED", "off",
+     "Offers the host no pinned memory. Transfers are slower, and the system can page that memory out.",
+     into<&Settings::no_pinned>},
+    {"SICKLE_CUDA_IMAGE", "the newest that the card runs",
+     "Which of the build's NVIDIA targets to run, such as `sm_80`."},
+    {"SICKLE_EXCLUSIVE", "off, but on under `sickle exec`",
+     "Hides the GPU backends that the host has loaded before Sickle, such as CUDA and Vulkan.",
+     into<&Settings::exclusive>},
+    {"SICKLE_GPU_SCHEDULE", "off",
+     "Makes the CPU device run the kernels of a GPU without matrix units, in place of its own. It is very slow, and is "
+     "for testing those kernels without a GPU.",
+     into<&Settings::gpu_schedule>},
+    {"SICKLE_PROFILE", "none", "The file that a trace of the kernels is written to, for Perfetto.",
+     into<&Settings::profile>},
+    {"SICKLE_REPLAY", "on, but off under OpenCL",
+     "Records a graph that runs again, and replays it as one launch. The OpenCL CPU device leaks memory with every "
+     "replay.",
+     into<&Settings::replay>},
+    {"SICKLE_VIRTUAL_DEVICES", "1",
+     "Presents each device as 1 to 8 devices, each with its own context and an equal share of the memory. It is for "
+     "testing a model's split over several devices.",
+     into<&Settings::virtual_devices>},
+};
 
 Settings read_all() {
   Settings all;
-  read("GGML_SYCL_DEBUG", all.debug);
-  read("GGML_SYCL_NO_PINNED", all.no_pinned);
-  read("SICKLE_GPU_SCHEDULE", all.gpu_schedule);
-  read("SICKLE_PROFILE", all.profile);
-  read("SICKLE_REPLAY", all.replay);
-  read("SICKLE_VIRTUAL_DEVICES", all.virtual_devices);
+  for (const Setting& setting : table) {
+    const char* text = std::getenv(std::string(setting.name).c_str());
+    if (!setting.read || !text || !*text) continue;
+    if (const std::string_view expected = setting.read(text, all); !expected.empty())
+      log(Level::warning, std::format("ignoring {}={}: expected {}", setting.name, text, expected));
+  }
   return all;
 }
 
 }  // namespace
+
+std::span<const Setting> settings_table() { return table; }
 
 const Settings& settings() {
   static const auto* const all = new Settings(read_all());  // never destroyed: hosts call in while they exit
