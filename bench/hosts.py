@@ -29,13 +29,13 @@ class Backend:
         last lines. A run that succeeds without a match for `expect` is therefore repeated.
         """
         for _ in range(ATTEMPTS):
-            result = self._execute(program, "--device", self.device, "-ngl", 999, *arguments)
+            result = self.execute(program, "--device", self.device, "-ngl", 999, *arguments)
             if re.search(expect, result.stdout):
                 return result
         raise HostError(f"no figure from {shlex.join(result.args)}\n{last_lines(result.stderr)}")
 
     def devices(self) -> dict[str, str]:
-        listing = self._execute("llama-bench", "--list-devices").stdout
+        listing = self.execute("llama-bench", "--list-devices").stdout
         return dict(re.findall(r"^ +(\S+): (.*) \(\d+ MiB, \d+ MiB free\)$", listing, re.MULTILINE))
 
     def select(self, choice: str) -> "Backend":
@@ -52,18 +52,19 @@ class Backend:
         for device, description in loaded.devices().items():
             if device not in built_in:
                 return replace(loaded, device=device, label=f"{device} ({description})")
-        log = loaded._execute("llama-bench", "--list-devices").stderr
+        log = loaded.execute("llama-bench", "--list-devices").stderr
         raise HostError(f"{choice} adds no device to the programs in {self.programs}:\n{last_lines(log)}")
 
-    def _execute(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-        command = [str(self.programs / program), *map(str, arguments)]
+    def environment(self) -> dict[str, str]:
         environment = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
-        if self.plugin:
-            environment["GGML_BACKEND_PATH"] = str(self.plugin)
+        return environment | ({"GGML_BACKEND_PATH": str(self.plugin)} if self.plugin else {})
+
+    def execute(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+        command = [str(self.programs / program), *map(str, arguments)]
         try:
             return subprocess.run(
                 command,
-                env=environment,
+                env=self.environment(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

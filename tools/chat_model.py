@@ -75,9 +75,13 @@ def convert(source: Path, model: Path) -> None:
     writer.close()
 
 
+def models_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sickle", "models")
+
+
 def provide(kind: str) -> Path:
     """The model's file in the user's cache folder. It appears there whole or not at all."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sickle", "models")
+    folder = models_folder()
     model = folder / f"smol-{kind}.gguf"
     if model.exists():
         return model

@@ -3,7 +3,11 @@
 
 checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/sickle
-toolchain=$cache/tools-$(sha256sum <"$checkout/environment.yml" | cut -c1-12)
+
+# environment_folder NAME FILE: a change to the file makes a new folder.
+environment_folder() { echo "$cache/$1-$(sha256sum <"$2" | cut -c1-12)"; }
+
+toolchain=$(environment_folder tools "$checkout/environment.yml")
 
 say() { printf '== %s\n' "$*" >&2; }
 
@@ -29,29 +33,30 @@ get_micromamba() {
   rm "$cache/bin/micromamba.part"
 }
 
+# install_environment FOLDER FILE CONTENTS SIZE
 # An environment cannot be moved into place, so a stamp tells a whole one from an interrupted one.
-install_toolchain() {
-  [[ ! -e $toolchain/.complete ]] || return 0
+install_environment() {
+  [[ ! -e $1/.complete ]] || return 0
   local installer
   installer=$(type -P micromamba || type -P mamba || type -P conda) || {
     get_micromamba
     installer=$cache/bin/micromamba
   }
-  say "Installing the compiler and llama.cpp in $toolchain (once; about 6 GB)"
-  rm -rf "$toolchain"
+  say "Installing $3 in $1 (once; about $4)"
+  rm -rf "$1"
   # The installers keep records in the home folder. Give them one in the cache, and the user's own settings.
   mkdir -p "$cache/mamba"
   ln --symbolic --force "$HOME"/.{condarc,mambarc,config} "$cache/mamba"
   HOME=$cache/mamba MAMBA_ROOT_PREFIX=$cache/mamba CONDA_PKGS_DIRS=$cache/packages \
     MAMBA_ALWAYS_YES=true CONDA_ALWAYS_YES=true CONDA_CHANNEL_PRIORITY=strict \
-    "$installer" env create --prefix "$toolchain" --file "$checkout/environment.yml" >&2 ||
-    fail "could not install the tools; the next run starts again from the packages already downloaded"
-  touch "$toolchain/.complete"
+    "$installer" env create --prefix "$1" --file "$2" >&2 ||
+    fail "could not install $3; the next run starts again from the packages already downloaded"
+  touch "$1/.complete"
 }
 
 [[ $cache == /* && $cache != *[[:space:]]* ]] ||
   fail "Intel's run-time needs an absolute path without spaces, not '$cache'; set XDG_CACHE_HOME to such a folder"
-locked "$toolchain" install_toolchain
+locked "$toolchain" install_environment "$toolchain" "$checkout/environment.yml" "the compiler and llama.cpp" "6 GB"
 
 export CONDA_PREFIX=$toolchain
 export PATH=$toolchain/bin:$toolchain/bin/compiler:$PATH
