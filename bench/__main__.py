@@ -1,17 +1,18 @@
-"""Compare Sickle with another ggml backend, under stock llama.cpp programs."""
+"""Compare Sickle with another ggml backend, under stock llama.cpp and whisper.cpp programs."""
 
 import argparse
 import json
 import os
 import re
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from bench import accuracy, generate, report, speed
 from bench.hosts import Backend, HostError
-from bench.models import DIMENSIONS, RECIPES, SHAPES, Model
-from bench.rows import ROWS
+from bench.models import DIMENSIONS, SHAPES, Model
+from bench.rows import CORE, SETS
+from bench.weights import RECIPES
 
 
 def positive(text: str) -> int:
@@ -44,19 +45,21 @@ def backends(options: argparse.Namespace) -> tuple[Backend, dict[str, Backend]]:
 
 
 def run_speed(options: argparse.Namespace) -> bool:
-    chosen = selected(options.rows, {row.name: row for row in ROWS}).values()
-    rows = [replace(row, model=row.model.resized(options.shape)) for row in chosen]
+    offered = {row.name: row for name in options.sets for row in SETS[name]}
+    rows = [row.resized(options.shape) for row in selected(options.rows, offered).values()]
     _, compared = backends(options)
-    files = generate.provide((row.model for row in rows), options.models)
+    files = generate.provide((model for row in rows for model in row.models), options.models)
     ceilings = report.Ceilings(options.bandwidth, options.matrix_rate)
     results = report.Report(compared["sickle"].label, compared["peer"].label, ceilings)
     order = [row.name for row in rows]
     print(report.table(report.HEADINGS), flush=True)
-    for timing in speed.measure(compared, {row: files[row.model] for row in rows}, options.rounds, options.repetitions):
+    for timing in speed.measure(compared, rows, files, options.rounds, options.repetitions):
         print(report.table_line(timing.cells(ceilings)), flush=True)
         results.timings = sorted([*results.timings, timing], key=lambda timing: order.index(timing.name))
         results.write_figures(options.out)  # after every row, so that a run that is cut short keeps them
     results.write_chart(options.out / "speed.svg")
+    if mean := results.mean_ratio():
+        print(f"\nThe geometric mean of the ratios is {mean:.2f}×.")
     return all(timing.ratio for timing in results.timings)
 
 
@@ -74,7 +77,7 @@ def run_accuracy(options: argparse.Namespace) -> bool:
     for path in [options.text, *options.ggufs]:
         path.stat()  # names a missing file before any work is done
     models: dict[str, Path | Model] = {str(path): path for path in options.ggufs}
-    models |= {row.model.name: row.model.resized({"layers": 4} | options.shape) for row in ROWS}
+    models |= {row.model.name: row.model.resized({"layers": 4} | options.shape) for row in CORE}
     rows = {f"{name} {mode}": (model, mode) for name, model in models.items() for mode in accuracy.MODES}
     rows = selected(options.rows, rows)
     cpu, compared = backends(options)
@@ -120,6 +123,7 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose, parents=parents, formatter_class=formatter)
 
     add = command("speed", "time both backends in turn", comparing, shaping, writing).add_argument
+    add("--sets", type=str.lower, nargs="+", choices=SETS, default=["core"], help="the sets of rows to choose from")
     add("--rounds", type=positive, default=3, help="turns that each backend takes; the median counts")
     add("--repetitions", type=positive, default=3, help="runs that llama-bench averages in a turn")
     add("--bandwidth", type=float, metavar="GB/S", help="the card's memory bandwidth")

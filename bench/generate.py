@@ -1,4 +1,4 @@
-"""Writes a model as a GGUF file with seeded random weights, at the speed of the disk. Its text is nonsense."""
+"""Writes a model's file with seeded random weights, at the speed of the disk. Its text is nonsense."""
 
 import contextlib
 import os
@@ -8,31 +8,15 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import numpy.typing as npt
 
-from bench.models import Q4_0, Q4_K, Q6_K, Q8_0, Model, Shape, Tensor, WeightType
+from bench.architectures import Tensor, Value
+from bench.models import Model
+from bench.weights import random_blocks
 
 ALIGNMENT = 32
 POOL_WEIGHTS = 1 << 26
-DEVIATION = 0.02
-
-# Where a block keeps its fp16 scales, and the values that give its random bytes zero mean and unit deviation.
-SCALES = {Q4_0: {0: 1 / 4.6}, Q8_0: {0: 1 / 74}, Q4_K: {0: 1 / 258, 2: 7.5 / 258}, Q6_K: {208: 1 / 1369}}
-
-type Value = int | float | str | list[int] | list[str]
-GGUF_INT32, GGUF_UINT32, GGUF_FLOAT32, GGUF_STRING, GGUF_ARRAY = 5, 4, 6, 8, 9
-
-
-def random_blocks(kind: WeightType, weights: int, random: np.random.Generator) -> npt.NDArray[np.uint8]:
-    count = weights // kind.block_weights
-    if kind not in SCALES:
-        values = DEVIATION * random.standard_normal((count, 1), np.float32)
-        return values.astype(f"<f{kind.block_bytes}").view(np.uint8)
-    blocks = random.integers(0, 256, (count, kind.block_bytes), np.uint8)
-    signs = random.choice([-1.0, 1.0], (count, 1))
-    for offset, scale in SCALES[kind].items():
-        blocks[:, offset : offset + 2] = (signs * DEVIATION * scale).astype("<f2").view(np.uint8)
-    return blocks
+GGUF_UINT32, GGUF_INT32, GGUF_FLOAT32, GGUF_BOOL, GGUF_STRING, GGUF_ARRAY = range(4, 10)
+WHISPER_FILE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q8_0": 7}
 
 
 def tensor_data(tensors: list[Tensor]) -> Iterator[bytes | memoryview]:
@@ -41,8 +25,8 @@ def tensor_data(tensors: list[Tensor]) -> Iterator[bytes | memoryview]:
     largest = {tensor.type: tensor.weights for tensor in sorted(tensors, key=lambda tensor: tensor.weights)}
     pools = {kind: random_blocks(kind, min(POOL_WEIGHTS, 2 * weights), random) for kind, weights in largest.items()}
     for tensor in tensors:
-        if tensor.name.endswith("_norm.weight"):
-            yield random.uniform(0.75, 1.25, tensor.weights).astype("<f4").data
+        if tensor.around:
+            yield (tensor.around * random.uniform(0.75, 1.25, tensor.weights)).astype("<f4").data
         else:
             pool, left = pools[tensor.type], tensor.weights // tensor.type.block_weights
             while left:
@@ -61,30 +45,14 @@ def tokenizer(vocabulary: int) -> dict[str, Value]:
     if vocabulary < len(tokens):
         raise ValueError(f"a vocabulary needs at least {len(tokens)} tokens, not {vocabulary}")
     tokens |= {f"\u2581w{number}": normal for number in range(vocabulary - len(tokens))}
-    return {"model": "llama", "tokens": list(tokens), "token_type": list(tokens.values())}
+    return {"model": "llama", "tokens": list(tokens), "token_type": list(tokens.values()), "token_type_count": 2}
 
 
-def metadata(shape: Shape) -> dict[str, Value]:
-    sizes: dict[str, Value] = {
-        "context_length": 131072,
-        "vocab_size": shape.vocabulary,
-        "block_count": shape.layers,
-        "embedding_length": shape.width,
-        "feed_forward_length": shape.ffn,
-        "attention.head_count": shape.heads,
-        "attention.head_count_kv": shape.kv_heads,
-        "attention.key_length": shape.head_size,
-        "attention.value_length": shape.head_size,
-        "attention.layer_norm_rms_epsilon": 1e-5,
-        "rope.dimension_count": shape.head_size,
-    }
-    if shape.experts:
-        sizes["expert_count"] = shape.experts
-        sizes["expert_used_count"] = shape.used_experts
-        sizes["expert_feed_forward_length"] = shape.ffn
+def metadata(model: Model) -> dict[str, Value]:
+    shape = model.shape
     return {
         "general.architecture": shape.architecture,
-        **{f"{shape.architecture}.{key}": value for key, value in sizes.items()},
+        **{f"{shape.architecture}.{key}": value for key, value in model.architecture.settings().items()},
         **{f"tokenizer.ggml.{key}": value for key, value in tokenizer(shape.vocabulary).items()},
     }
 
@@ -95,6 +63,8 @@ def encode_string(text: str) -> bytes:
 
 def encode_value(value: Value) -> bytes:
     match value:
+        case bool():
+            return struct.pack("<I?", GGUF_BOOL, value)
         case int():
             return struct.pack("<II", GGUF_UINT32, value)
         case float():
@@ -119,6 +89,16 @@ def header(keys: dict[str, Value], tensors: list[Tensor]) -> bytes:
     return encoded + bytes(-len(encoded) % ALIGNMENT)
 
 
+def whisper_header(model: Model) -> bytes:
+    """whisper.cpp's own format: the encoder's sizes, the decoder's, silent mel filters and no words."""
+    if model.recipe not in WHISPER_FILE_TYPES:
+        raise ValueError(f"a Whisper file takes {', '.join(WHISPER_FILE_TYPES)}, not {model.recipe}")
+    shape, frames, tokens, mels, frequencies = model.shape, 1500, 448, 80, 201
+    stack = shape.width, shape.heads, shape.layers
+    sizes = shape.vocabulary, frames, *stack, tokens, *stack, mels, WHISPER_FILE_TYPES[model.recipe]
+    return b"lmgg" + struct.pack(f"<13i{4 * mels * frequencies}xi", *sizes, mels, frequencies, 0)
+
+
 @contextlib.contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
     """A file to write in place of `path`, so that later runs never reuse half of one."""
@@ -134,13 +114,15 @@ def draft_of(path: Path) -> Iterator[Path]:
 def write(model: Model, path: Path) -> None:
     tensors = list(model.tensors())
     with draft_of(path) as draft, draft.open("wb") as file:
-        file.write(header(metadata(model.shape), tensors))
+        file.write(whisper_header(model) if model.is_whisper else header(metadata(model), tensors))
         file.writelines(tensor_data(tensors))
 
 
 def provide(models: Iterable[Model], folder: Path) -> dict[Model, Path]:
     """Each model's file in the folder. Missing ones are written, in parallel."""
-    paths = {model: folder / f"{model.name.replace(' ', '-')}.gguf" for model in models}
+    paths = {
+        model: folder / (model.name.replace(" ", "-") + (".bin" if model.is_whisper else ".gguf")) for model in models
+    }
     missing = {model: path for model, path in paths.items() if not path.exists()}
     if missing:
         size = sum(tensor.size for model in missing for tensor in model.tensors())

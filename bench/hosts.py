@@ -1,4 +1,4 @@
-"""Runs stock llama.cpp programs on one device."""
+"""Runs stock llama.cpp and whisper.cpp programs on one device."""
 
 import os
 import re
@@ -21,15 +21,29 @@ class Backend:
     plugin: Path | None = None
     device: str = "none"  # the hosts' name for ggml's CPU backend
     label: str = "ggml's CPU backend"
+    variables: tuple[tuple[str, str], ...] = ()  # added to the hosts' environment
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device == "none"
+
+    @property
+    def offload(self) -> list[str]:
+        """Names the device, so that a host fails where it would otherwise fall back on the CPU."""
+        return ["--device", self.device, "-ngl", "999"]
+
+    def environment(self) -> dict[str, str]:
+        inherited = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
+        return inherited | ({"GGML_BACKEND_PATH": str(self.plugin)} if self.plugin else {}) | dict(self.variables)
 
     def run(self, program: str, *arguments: object, expect: str = "") -> subprocess.CompletedProcess[str]:
-        """Names the device, so that a host fails where it would otherwise fall back on the CPU.
+        """Runs one of llama.cpp's programs.
 
-        The hosts print from a thread that they do not wait for, so on a busy machine they can exit without their
+        They print from a thread that they do not wait for, so on a busy machine they can exit without their
         last lines. A run that succeeds without a match for `expect` is therefore repeated.
         """
         for _ in range(ATTEMPTS):
-            result = self.execute(program, "--device", self.device, "-ngl", 999, *arguments)
+            result = self.execute(program, *self.offload, *arguments)
             if re.search(expect, result.stdout):
                 return result
         raise HostError(f"no figure from {shlex.join(result.args)}\n{last_lines(result.stderr)}")
@@ -54,10 +68,6 @@ class Backend:
                 return replace(loaded, device=device, label=f"{device} ({description})")
         log = loaded.execute("llama-bench", "--list-devices").stderr
         raise HostError(f"{choice} adds no device to the programs in {self.programs}:\n{last_lines(log)}")
-
-    def environment(self) -> dict[str, str]:
-        environment = {key: value for key, value in os.environ.items() if key != "GGML_BACKEND_PATH"}
-        return environment | ({"GGML_BACKEND_PATH": str(self.plugin)} if self.plugin else {})
 
     def execute(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
         command = [str(self.programs / program), *map(str, arguments)]

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-HEADINGS = ["row", "Sickle, tokens/s", "peer, tokens/s", "ratio", "floor", "target", "reaches", "Sickle's share"]
+RATE = "tokens/s"  # in every other unit, less is better
+HEADINGS = ["row", "Sickle", "peer", "ratio", "floor", "target", "reaches", "Sickle's share"]
 
 
 def table_line(cells: Iterable[str]) -> str:
@@ -20,11 +21,12 @@ def table(headings: list[str], rows: Iterable[list[str]] = ()) -> str:
     return "\n".join(map(table_line, [headings, ["---"] * len(headings), *rows]))
 
 
-def summary(rates: list[float]) -> str:
+def summary(figures: list[float], unit: str) -> str:
     """The median, and half the distance between the slowest and the fastest round."""
-    if not rates:
+    if not figures:
         return "failed"
-    return f"{median(rates):,.1f} ± {(max(rates) - min(rates)) / 2 / median(rates):.1%}"
+    middle = f"{median(figures):,.1f}" if unit == RATE else f"{median(figures):,.2f} {unit}"
+    return f"{middle} ± {(max(figures) - min(figures)) / 2 / median(figures):.1%}"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Ceilings:
 
 @dataclass(frozen=True)
 class Timing:
-    """Tokens a second in each round; none where a host failed."""
+    """The figure of each round; none where a host failed."""
 
     name: str
     sickle: list[float]
@@ -44,10 +46,14 @@ class Timing:
     target: float | None
     bytes_per_token: float
     operations_per_token: float
+    unit: str = RATE
 
     @property
     def ratio(self) -> float | None:
-        return median(self.sickle) / median(self.peer) if self.sickle and self.peer else None
+        if not self.sickle or not self.peer:
+            return None
+        sickle, peer = median(self.sickle), median(self.peer)
+        return sickle / peer if self.unit == RATE else peer / sickle
 
     @property
     def reaches(self) -> str:
@@ -57,7 +63,7 @@ class Timing:
 
     def share(self, ceilings: Ceilings) -> str:
         """Of the ceiling that is nearer. Without both, the rates themselves."""
-        if not self.sickle:
+        if not self.sickle or not self.bytes_per_token:
             return ""
         gigabytes = median(self.sickle) * self.bytes_per_token / 1e9
         teraflops = median(self.sickle) * self.operations_per_token / 1e12
@@ -70,7 +76,8 @@ class Timing:
 
     def cells(self, ceilings: Ceilings) -> list[str]:
         ratios = ["" if ratio is None else f"{ratio:.2f}×" for ratio in (self.ratio, self.floor, self.target)]
-        return [self.name, summary(self.sickle), summary(self.peer), *ratios, self.reaches, self.share(ceilings)]
+        figures = [summary(rounds, self.unit) for rounds in (self.sickle, self.peer)]
+        return [self.name, *figures, *ratios, self.reaches, self.share(ceilings)]
 
 
 @dataclass
@@ -92,6 +99,10 @@ class Report:
     def markdown(self) -> str:
         return table(HEADINGS, (timing.cells(self.ceilings) for timing in self.timings))
 
+    def mean_ratio(self) -> float | None:
+        ratios = [timing.ratio for timing in self.timings if timing.ratio]
+        return geometric_mean(ratios) if ratios else None
+
     def write_figures(self, folder: Path) -> None:
         (folder / "speed.json").write_text(json.dumps(asdict(self), indent=2) + "\n")
         (folder / "speed.md").write_text(self.markdown() + "\n", encoding="utf-8")
@@ -104,7 +115,7 @@ class Report:
         labels = [f"{timing.ratio:.2f}×" if timing.ratio else "failed" for timing in self.timings]
         axes.bar_label(bars, labels, padding=3)
         axes.axvline(1, color="black", linewidth=1)
-        axes.set_xlabel("tokens a second, relative to the peer")
+        axes.set_xlabel("speed, relative to the peer")
         axes.margins(x=0.08, y=0.01)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)

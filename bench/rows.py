@@ -1,54 +1,20 @@
-"""What is timed, the ratios to the peer that Sickle aims at, and the least work that each row needs."""
+"""What is timed, and the ratios to the peer that Sickle aims at."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from bench.models import F16, Q8_0, Model
-
-KV_TYPES = {"f16": F16, "q8_0": Q8_0}
-GENERATED = 128
-
-
-@dataclass(frozen=True)
-class Row:
-    model: Model
-    floor: float
-    target: float | None = None  # None for the rows that no kernel is tuned on
-    prompt: int = 0  # tokens of a prefill row; 0 for a row that generates
-    depth: int = 0  # tokens already in each sequence
-    kv: str = "f16"
-    sequences: int = 1
-
-    @property
-    def name(self) -> str:
-        parts = {
-            self.model.name: True,
-            f"pp{self.prompt}" if self.prompt else f"tg{GENERATED}": True,
-            f"x{self.sequences}": self.sequences > 1,
-            f"d{self.depth}": self.depth > 0,
-            f"kv={self.kv}": self.kv != "f16",
-            "untuned": self.target is None,
-        }
-        return " ".join(part for part, shown in parts.items() if shown)
-
-    def work_per_token(self) -> tuple[float, float]:
-        """Bytes of weights and KV cache read, and matrix operations. Experts are taken to be chosen evenly."""
-        shape = self.model.shape
-        tokens = self.prompt or self.sequences
-        read = operations = 0.0
-        for tensor in self.model.tensors():
-            if tensor.name == "token_embd.weight" or len(tensor.shape) == 1:
-                continue
-            used = shape.used_experts / shape.experts if len(tensor.shape) == 3 else 1
-            read += tensor.size * (1 - (1 - used) ** tokens)
-            operations += 2 * tensor.weights * used * (self.sequences if tensor.name == "output.weight" else tokens)
-        mean_keys = self.depth + (self.prompt or GENERATED) // 2
-        per_head = 2 * shape.layers * shape.head_size * mean_keys
-        read += KV_TYPES[self.kv].size(per_head * shape.kv_heads) * self.sequences
-        operations += 2 * per_head * shape.heads * tokens
-        return read / tokens, operations / tokens
-
+from bench.models import Model
+from bench.weights import TYPES
+from bench.workloads.ops import ListedOp, image_ops, listed_cases
+from bench.workloads.row import Row
+from bench.workloads.serving import Serving, Start
+from bench.workloads.tokens import Splits, Tokens
+from bench.workloads.training import Training
+from bench.workloads.whisper import STAGES, Whisper
 
 LLAMA3 = Model("llama3-8b", "q4_k_m")
+SMALL = Model("qwen3-0.6b", "q8_0")
+BERT = Model("bert-large", "f16")
+PROMPTS = 0, 512  # generation and prefill
 
 # A model, then the floor and target of generation, then those of prefill.
 TUNED = [
@@ -56,7 +22,7 @@ TUNED = [
     (LLAMA3, (1.7, 2.0), (1.7, 2.25)),
     (Model("llama3-8b", "q8_0"), (1.3, 1.5), (1.7, 2.0)),
     (Model("llama2-7b", "f16"), (1.1, 1.2), (1.2, 1.5)),
-    (Model("qwen3-0.6b", "q8_0"), (2.0, 3.0), (1.5, 2.0)),
+    (SMALL, (2.0, 3.0), (1.5, 2.0)),
     (Model("qwen3-30b-a3b", "q4_k_m"), (2.0, 2.5), (1.5, 2.0)),
 ]
 UNTUNED = [
@@ -65,15 +31,49 @@ UNTUNED = [
     Model("phi3-mini", "q4_0"),
     Model("smollm2-360m", "q4_0"),
 ]
-
-ROWS = [
-    *(Row(model, *generation) for model, generation, _ in TUNED),
-    *(Row(model, *prefill, prompt=512) for model, _, prefill in TUNED),
-    Row(LLAMA3, 1.5, 1.9, depth=16384),
-    Row(LLAMA3, 1.7, 2.25, depth=16384, kv="q8_0"),
-    *(Row(LLAMA3, 1.5, 2.0, prompt=512, depth=16384, kv=kv) for kv in KV_TYPES),
-    Row(LLAMA3, 2.0, 2.5, sequences=8, depth=128),
-    Row(LLAMA3, 1.5, 2.0, sequences=32, depth=128),
-    *(Row(model, 1.5, prompt=prompt) for model in UNTUNED for prompt in (0, 512)),
-    *(Row(LLAMA3, 1.5, prompt=prompt) for prompt in (23, 77, 333)),
+DECODERS = [
+    Model("gemma3-4b", "q4_k_m"),
+    Model("gpt-oss-20b", "mxfp4"),
+    Model("deepseek2-lite", "q4_k_m"),
+    Model("qwen3.5-9b", "q4_k_m"),
 ]
+NEWCOMERS = [SMALL, Model("smollm2-135m", "q8_0")]
+IMAGES = {32: 1280, 64: 320, 256: 256, 512: 128}  # the channels at each size, in Stable Diffusion and its decoder
+
+CORE = [
+    *(Tokens(model, floor=floor, target=target) for model, (floor, target), _ in TUNED),
+    *(Tokens(model, prompt=512, floor=floor, target=target) for model, _, (floor, target) in TUNED),
+    Tokens(LLAMA3, depth=16384, floor=1.5, target=1.9),
+    Tokens(LLAMA3, depth=16384, kv="q8_0", floor=1.7, target=2.25),
+    *(Tokens(LLAMA3, prompt=512, depth=16384, kv=kv, floor=1.5, target=2.0) for kv in ("f16", "q8_0")),
+    Tokens(LLAMA3, sequences=8, depth=128, floor=2.0, target=2.5),
+    Tokens(LLAMA3, sequences=32, depth=128, floor=1.5, target=2.0),
+    *(Tokens(model, prompt, untuned=True, floor=1.5) for model in UNTUNED for prompt in PROMPTS),
+    *(Tokens(LLAMA3, prompt, untuned=True, floor=1.5) for prompt in (23, 77, 333)),
+]
+
+SETS: dict[str, Sequence[Row]] = {
+    "core": CORE,
+    "whisper": [
+        Whisper(Model(f"whisper-{size}", "f16"), stage, floor=1.5, target=target)
+        for size, target in (("large", 2.0), ("base", None), ("tiny", None))
+        for stage in STAGES
+    ],
+    "formats": [Tokens(Model("llama2-7b", kind), prompt, floor=1.5) for kind in TYPES for prompt in PROMPTS],
+    "architectures": [
+        *(Tokens(model, prompt, floor=1.3) for model in DECODERS for prompt in PROMPTS),
+        Tokens(BERT, prompt=512, floor=1.3),
+        *(Splits(model, floor=1) for model in [*DECODERS, BERT]),
+    ],
+    "settings": [
+        *(Tokens(LLAMA3, prompt, flash_attention="off", floor=1.3) for prompt in PROMPTS),
+        Tokens(LLAMA3, prompt=2048, batch=2048, floor=1.3),
+        *(Tokens(LLAMA3, prompt, depth=65536, floor=1.3) for prompt in PROMPTS),
+    ],
+    "ops": [ListedOp(case, floor=0.8, target=1.3) for case in listed_cases()],
+    "images": [row for side, channels in IMAGES.items() for row in image_ops(side, channels, floor=1)],
+    "training": [Training(Model(family, "f32"), floor=1.5) for family in ("smollm2-135m", "llama3.2-1b")],
+    "server": [Serving(LLAMA3, clients, first, floor=1.5) for clients in (1, 16) for first in (True, False)],
+    "start": [Start(model, floor=1) for model in (*NEWCOMERS, LLAMA3)],
+    "cpu": [Tokens(model, prompt, floor=0.5) for model in NEWCOMERS for prompt in PROMPTS],
+}
