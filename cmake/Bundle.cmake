@@ -2,15 +2,6 @@
 # The target "bundle" packs that folder as sickle.tar.xz.
 if(SICKLE_EXTRA_GGML_ROOT)
   set(own_libraries ggml-sycl-extra sickle ur_adapter_cuda)
-  # Beside ggml's headers, a root such as /usr has the system's own, which must not hide the toolchain's.
-  file(GLOB headers "${SICKLE_EXTRA_GGML_ROOT}/include/gg*.h")
-  foreach(header IN LISTS headers)
-    cmake_path(GET header FILENAME name)
-    configure_file("${header}" "extra_include/${name}" COPYONLY)
-  endforeach()
-  foreach(property INCLUDE_DIRECTORIES INTERFACE_INCLUDE_DIRECTORIES)
-    set_property(TARGET ggml-sycl-extra_parts PROPERTY ${property} "${PROJECT_BINARY_DIR}/extra_include" "${PROJECT_SOURCE_DIR}/src")
-  endforeach()
 else()
   set(own_libraries ggml-sycl sickle ur_adapter_cuda)
 endif()

@@ -37,7 +37,8 @@ choose_portable_targets() { choose_targets "sm_80 sm_90a spir64"; }
 # Sets `host` to the ggml that GGML_ROOT names, for the target ggml-sycl-extra.
 choose_host() {
   host=$(absolute "${GGML_ROOT:-$toolchain}")
-  [[ -f $host/include/ggml-backend.h ]] || fail "GGML_ROOT must hold include/ggml-backend.h, and $host does not"
+  [[ -f $host/include/ggml-backend.h || -f $host/ggml/include/ggml-backend.h ]] ||
+    fail "GGML_ROOT must hold include/ggml-backend.h, or be a llama.cpp source tree, and $host does not"
 }
 
 configure() {

@@ -104,7 +104,7 @@ constexpr BackendTable backend_table{
     .compute = compute,
     .record_event = record_event,
     .wait_for_event = order_after_event,
-    .optimize = [](ggml_backend*, ggml_cgraph* graph, auto...) { gather_products(nodes_of(*graph)); },
+    .optimize = [](ggml_backend*, ggml_cgraph* graph) { gather_products(nodes_of(*graph)); },
 };
 
 }  // namespace

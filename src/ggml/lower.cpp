@@ -64,7 +64,7 @@ bool modernize(Node& node) {
 }
 
 bool has_work(const ggml_tensor& node) {
-  return computes(node) && node.flags & GGML_TENSOR_FLAG_COMPUTE && !ggml_is_empty(&node);
+  return computes(node) && is_selected(node) && !ggml_is_empty(&node);
 }
 
 }  // namespace

@@ -1,19 +1,25 @@
-// The part of ggml's backend interface that its public headers leave out, and all that differs between releases.
-// SICKLE_GGML_SERIES is 100 * major + minor. A slot that Sickle leaves empty is a plain pointer.
+// The part of ggml's backend interface that its public headers leave out, laid out as in the host's release.
+// A slot that Sickle leaves empty is a plain pointer.
 #pragma once
 
-#include <ggml-backend.h>
-#include <ggml.h>
-
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
-static_assert((SICKLE_GGML_SERIES >= 12 && SICKLE_GGML_SERIES <= 21) || SICKLE_GGML_SERIES == 27,
-              "Sickle knows the backend interface of ggml 0.12 to 0.21 and 0.27, and this is " SICKLE_GGML_RELEASE);
+#include "ggml/known_releases.hpp"
 
 namespace sickle::plugin {
 
-constexpr int api_version = SICKLE_GGML_SERIES >= 27 ? 3 : 2;
+// What is left of a slot in a release that lacks it: it takes any value, and no room.
+template <class Slot>
+struct Absent {
+  constexpr Absent() = default;
+  constexpr Absent(Slot) {}  // NOLINT(google-explicit-constructor)
+};
+
+template <bool is_present, class Slot>
+using SlotIf = std::conditional_t<is_present, Slot, Absent<Slot>>;
 
 struct RegistryTable {
   const char* (*name)(ggml_backend_reg*);
@@ -43,19 +49,18 @@ struct DeviceTable {
 struct BufferTypeTable {
   const char* (*name)(ggml_backend_buffer_type*);
   ggml_backend_buffer* (*allocate)(ggml_backend_buffer_type*, size_t bytes);
-#if SICKLE_GGML_SERIES >= 27
-  void* allocate_for_tensors;
-#endif
+  [[no_unique_address]] SlotIf<has_list_allocation, void*> allocate_for_tensors;
   size_t (*alignment)(ggml_backend_buffer_type*);
   size_t (*max_bytes)(ggml_backend_buffer_type*);
   void* bytes_for_tensor;
-#if SICKLE_GGML_SERIES >= 27
-  void* bytes_for_tensors;
-#endif
+  [[no_unique_address]] SlotIf<has_list_size, void*> bytes_for_tensors;
   bool (*is_host)(ggml_backend_buffer_type*);
 };
 
-// For the empty two-dimensional transfers ggml loops over the rows itself.
+using ReadRows = void (*)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t row_bytes,
+                          size_t rows, size_t tensor_stride, size_t host_stride);
+
+// For the empty transfers of several rows or tensors, ggml loops over them itself.
 struct BufferTable {
   void (*free)(ggml_backend_buffer*);
   void* (*base)(ggml_backend_buffer*);
@@ -63,12 +68,12 @@ struct BufferTable {
   void (*fill)(ggml_backend_buffer*, ggml_tensor*, uint8_t value, size_t offset, size_t bytes);
   void (*write)(ggml_backend_buffer*, ggml_tensor*, const void* from, size_t offset, size_t bytes);
   void (*read)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t bytes);
-  void* write_rows;
-  void (*read_rows)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t row_bytes, size_t rows,
-                    size_t tensor_stride, size_t host_stride);
+  [[no_unique_address]] SlotIf<has_row_transfers, void*> write_rows;
+  [[no_unique_address]] SlotIf<has_row_transfers, ReadRows> read_rows;
   bool (*copy)(ggml_backend_buffer*, const ggml_tensor* from, ggml_tensor* to);
   void (*clear)(ggml_backend_buffer*, uint8_t value);
   void* reset;
+  [[no_unique_address]] SlotIf<has_list_transfers, std::array<void*, 3>> write_read_and_copy_lists;
 };
 
 struct BackendTable {
@@ -76,25 +81,27 @@ struct BackendTable {
   void (*free)(ggml_backend*);
   void (*write)(ggml_backend*, ggml_tensor*, const void* from, size_t offset, size_t bytes);
   void (*read)(ggml_backend*, const ggml_tensor*, void* to, size_t offset, size_t bytes);
-  void* write_rows;
-  void* read_rows;
+  [[no_unique_address]] SlotIf<has_row_transfers, std::array<void*, 2>> write_and_read_rows;
   bool (*copy)(ggml_backend* source, ggml_backend* destination, const ggml_tensor* from, ggml_tensor* to);
   void (*synchronize)(ggml_backend*);
   void* plans[4];
   ggml_status (*compute)(ggml_backend*, ggml_cgraph*);
   void (*record_event)(ggml_backend*, ggml_backend_event*);
   void (*wait_for_event)(ggml_backend*, ggml_backend_event*);
-#if SICKLE_GGML_SERIES >= 27
-  void (*optimize)(ggml_backend*, ggml_cgraph*, void* services);
-#else
-  void (*optimize)(ggml_backend*, ggml_cgraph*);
-#endif
+  void (*optimize)(ggml_backend*, ggml_cgraph*);  // later releases pass one more argument, which the ABI lets it ignore
 };
 
 // Hosts whose ggml has this flag stop mapping their model files without it.
 template <class Caps>
 void allow_mmap(Caps& caps) {
   if constexpr (requires { caps.mmap_support; }) caps.mmap_support = true;
+}
+
+// A graph can hold branches that are not to be computed.
+template <class Flags = ggml_tensor_flag>
+bool is_selected(const ggml_tensor& node) {
+  if constexpr (has_compute_flag) return node.flags & Flags::GGML_TENSOR_FLAG_COMPUTE;
+  return true;
 }
 
 }  // namespace sickle::plugin
@@ -142,7 +149,10 @@ struct ggml_cgraph {
   void* lists[5];
   size_t visited[3];
   int order;
-  uint64_t uid;  // the scheduler gives each split that it makes a new one; else zero
+  uint64_t uid_if_present;
+
+  // The scheduler gives each split that it makes a new one; else zero.
+  [[nodiscard]] uint64_t uid() const { return sickle::plugin::has_graph_uid ? uid_if_present : 0; }
 };
 
 extern "C" {
