@@ -78,16 +78,6 @@ SICKLE_INLINE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) 
 #endif
 }
 
-// Results too small for a normal float are zero.
-SICKLE_INLINE float fast_exp2(float power) {
-#if SICKLE_SM
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-  return power;
-#else
-  return sycl::exp2(power);
-#endif
-}
-
 SICKLE_INLINE float half_to_float(uint32_t bits) { return sycl::bit_cast<sycl::half>(static_cast<uint16_t>(bits)); }
 SICKLE_INLINE float bfloat_to_float(uint32_t bits) { return sycl::bit_cast<float>(bits << 16); }
 SICKLE_INLINE uint16_t float_to_half(float value) { return sycl::bit_cast<uint16_t>(sycl::half(value)); }

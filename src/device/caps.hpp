@@ -7,11 +7,31 @@
 
 namespace sickle {
 
+struct Gemm;
+
 enum class MatrixUnits : uint8_t {
   none,
+  joint,       // SYCL's joint_matrix, for Intel's XMX
   warp,        // NVIDIA's mma, from sm_80
   warp_group,  // Hopper's wgmma
 };
+
+// joint_matrix multiplies 4 x 8 on Alchemist, 8 x 16 on Xe2 and Ponte Vecchio, and 16 x 16 on NVIDIA.
+struct JointTile {
+  static constexpr int max_group_size = 256;
+
+  int sub_group_size;
+
+  [[nodiscard]] constexpr int rows() const { return sub_group_size / 2; }
+  [[nodiscard]] constexpr int columns() const { return sub_group_size < 16 ? sub_group_size : 16; }
+  // Of local memory, beside the launch's own: a tile of sums for each sub-group.
+  [[nodiscard]] constexpr size_t buffer_bytes() const { return sizeof(float) * max_group_size / 2 * columns(); }
+};
+
+// As many columns as a work-group has the registers to sum.
+constexpr int widest_tile(MatrixUnits units) {
+  return units == MatrixUnits::none ? 64 : units == MatrixUnits::joint ? 128 : 256;
+}
 
 // All that planning may know of a device, so that plans can be tested for devices we do not own.
 struct DeviceCaps {
@@ -21,7 +41,10 @@ struct DeviceCaps {
   int max_group_size = 256;
   size_t local_memory = 32 << 10;  // the most that one work-group can have
   MatrixUnits matrix_units = MatrixUnits::none;
-  bool has_clock = false;  // kernels can read a nanosecond clock
+  bool has_clock = false;      // kernels can read a nanosecond clock
+  bool is_proven = true;       // the tile primitive has run on this kind of device, and needs no check at first use
+  bool has_tiles = true;       // false once it has failed that check
+  const Gemm* gemm = nullptr;  // a library's matrix product, where that should take the large ones
 };
 
 }  // namespace sickle

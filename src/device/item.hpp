@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <sycl/sycl.hpp>
 
 #include "device/target.hpp"
@@ -9,7 +10,8 @@
 namespace sickle {
 
 // A work-item's view of its launch. Launches have one dimension, and work-groups hold whole sub-groups.
-// The lanes of a sub-group must reach each collective call together.
+// The lanes of a sub-group must reach each collective call together. On AMD's 64-wide wavefronts, each half is
+// a sub-group, which SYCL's own collectives do not know.
 class Item {
  public:
   Item(sycl::nd_item<1> item, std::byte* local) : item_(item), local_(local) {}
@@ -43,6 +45,10 @@ class Item {
   SICKLE_INLINE void sub_group_barrier() const {
 #if SICKLE_SM
     asm volatile("bar.warp.sync -1;" ::: "memory");
+#elif SICKLE_AMD
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 #else
     sycl::group_barrier(item_.get_sub_group());
 #endif
@@ -53,6 +59,9 @@ class Item {
   [[nodiscard]] SICKLE_INLINE T from_lane(T value, int source) const {
 #if SICKLE_SM
     return sycl::bit_cast<T>(__nvvm_shfl_sync_idx_i32(~0U, sycl::bit_cast<int>(value), source, 31));
+#elif SICKLE_AMD
+    const int in_wavefront = (id() - lane()) % __builtin_amdgcn_wavefrontsize() + (source & (sub_group_size - 1));
+    return sycl::bit_cast<T>(__builtin_amdgcn_ds_bpermute(4 * in_wavefront, sycl::bit_cast<int>(value)));
 #else
     return sycl::select_from_group(item_.get_sub_group(), value, source);
 #endif
@@ -62,6 +71,8 @@ class Item {
   [[nodiscard]] SICKLE_INLINE T from_lane_xor(T value, int mask) const {
 #if SICKLE_SM
     return sycl::bit_cast<T>(__nvvm_shfl_sync_bfly_i32(~0U, sycl::bit_cast<int>(value), mask, 31));
+#elif SICKLE_AMD
+    return from_lane(value, lane() ^ mask);
 #else
     return sycl::permute_group_by_xor(item_.get_sub_group(), value, mask);
 #endif
@@ -70,6 +81,8 @@ class Item {
   [[nodiscard]] SICKLE_INLINE bool any_lane(bool test) const {
 #if SICKLE_SM
     return __nvvm_vote_any_sync(~0U, test);
+#elif SICKLE_AMD
+    return reduce_lanes(int{test}, std::bit_or{});
 #else
     return sycl::any_of_group(item_.get_sub_group(), test);
 #endif

@@ -62,7 +62,10 @@ struct OverlapsPredecessor {
 #if SICKLE_SM
   [[intel::max_work_group_size(1, 1, bounds.max_group_size), intel::min_work_groups_per_cu(bounds.resident_groups)]]
 #endif
-  [[sycl::reqd_sub_group_size(sub_group_size)]] SICKLE_INLINE void operator()(sycl::nd_item<1> position) const {
+#if !SICKLE_AMD
+  [[sycl::reqd_sub_group_size(sub_group_size)]]
+#endif
+  SICKLE_INLINE void operator()(sycl::nd_item<1> position) const {
 #ifndef __SYCL_DEVICE_ONLY__
     return;  // or the compiler would optimize every kernel for the host as well
 #endif

@@ -29,18 +29,13 @@ SICKLE_INLINE float pair_element(uint32_t pair, int index) {
   return operand == Operand::f16 ? half_to_float(pair >> 16 * index) : bfloat_to_float(pair >> 16 * index);
 }
 
+#if SICKLE_SM >= 800
 // a * b + c on pairs of bf16.
 SICKLE_INLINE uint32_t bfloat_pair_fma(uint32_t a, uint32_t b, uint32_t c) {
-#if SICKLE_SM >= 800
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
-#else
-  const auto element = [=](int i) {
-    return pair_element<Operand::bf16>(a, i) * pair_element<Operand::bf16>(b, i) + pair_element<Operand::bf16>(c, i);
-  };
-  return make_pair<Operand::bf16>(element(0), element(1));
-#endif
 }
+#endif
 
 // The power of two that brings magnitudes up to `largest` to the top of f16's range, and its inverse.
 struct HalfScale {

@@ -119,8 +119,7 @@ SICKLE_INLINE Slice unpack_run(const std::byte* row, uint32_t run, int slice, co
 }
 
 template <Quantized F>
-SICKLE_INLINE Pack<float, slice_size> decode(const std::byte* row, uint32_t slice, const Codebooks& codebooks) {
-  const Slice unpacked = unpack<F>(row, slice, codebooks);
+SICKLE_INLINE Pack<float, slice_size> weights_of(const Slice& unpacked) {
   Pack<float, slice_size> weights;
 #pragma unroll
   for (int i = 0; i < slice_size; ++i) {
@@ -129,6 +128,11 @@ SICKLE_INLINE Pack<float, slice_size> decode(const std::byte* row, uint32_t slic
     if constexpr (F::coding == Coding::shifted) weights[i] += unpacked.offset;
   }
   return weights;
+}
+
+template <Quantized F>
+SICKLE_INLINE Pack<float, slice_size> decode(const std::byte* row, uint32_t slice, const Codebooks& codebooks) {
+  return weights_of<F>(unpack<F>(row, slice, codebooks));
 }
 
 // The bits that `mask` selects in each byte, after moving them down by `shift`.

@@ -25,6 +25,8 @@ using SlicePairs = Words<slice_size / 2>;
 // Rounding a scale errs the same way for all of its weights. Carrying what was rounded off costs a third multiply.
 enum class Scales : uint8_t { rounded, exact };
 
+#if SICKLE_SM >= 800
+
 // No integer is converted: a code below 128 under the byte 0x43 is the bf16 number 128 + code.
 template <Quantized F, Scales precision = Scales::rounded>
 SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
@@ -49,5 +51,19 @@ SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
   }
   return pairs;
 }
+
+#else
+
+// Other devices have no arithmetic on bf16.
+template <Quantized F, Scales = Scales::rounded>
+SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
+  const Pack<float, slice_size> weights = weights_of<F>(slice);
+  SlicePairs pairs;
+#pragma unroll
+  for (int i = 0; i < slice_size / 2; ++i) pairs[i] = make_pair<Operand::bf16>(weights[2 * i], weights[2 * i + 1]);
+  return pairs;
+}
+
+#endif
 
 }  // namespace sickle

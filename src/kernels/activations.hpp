@@ -6,7 +6,7 @@
 #include <optional>
 #include <sycl/sycl.hpp>
 
-#include "kernels/fast_math.hpp"
+#include "device/fast_math.hpp"
 #include "kernels/node.hpp"
 
 namespace sickle {

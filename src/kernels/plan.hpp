@@ -19,6 +19,7 @@ namespace sickle {
 struct Launch {
   std::string_view kernel;
   std::function<void(Queue&, uint64_t* start_time)> enqueue;
+  bool can_be_recorded = true;
 };
 
 // The device memory that kernels use besides their tensors.

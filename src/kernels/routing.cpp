@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "kernels/fast_math.hpp"
+#include "device/fast_math.hpp"
 #include "kernels/runs.hpp"
 
 namespace sickle {

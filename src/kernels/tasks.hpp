@@ -17,7 +17,7 @@ struct Task {
   Body body;
 
   [[sycl::reqd_work_group_size(1)]] void operator()([[maybe_unused]] sycl::nd_item<1> position) const {
-#if !SICKLE_SM
+#if !SICKLE_GPU_ONLY
     body(static_cast<int64_t>(position.get_group(0)));
 #endif
   }

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "device/bits.hpp"
+#include "device/fast_math.hpp"
 #include "kernels/alibi.hpp"
-#include "kernels/fast_math.hpp"
 #include "kernels/plan.hpp"
 
 namespace sickle {

@@ -305,7 +305,8 @@ bool plan_attention_launch(Plan& plan, const Attention& attention) {
           : std::gcd(attention.heads() / attention.keys.shape[2], attention.heads() / attention.values.shape[2]));
   const int64_t shared_rows = int64_t{sharing} * attention.tokens();
   if (caps.matrix_units == MatrixUnits::none && shared_rows < 16) return false;
-  const bool is_large = shared_rows > 64 && attention.queries.rows() > 64 * caps.compute_units;
+  const bool is_large =
+      shared_rows > 64 && attention.queries.rows() > 64 * caps.compute_units && caps.local_memory > 64 << 10;
   const int group_size = caps.matrix_units == MatrixUnits::none ? 64 : is_large ? 256 : 128;
 
   AttentionShape shape{.heads_per_block = std::min(sharing, group_size / 2)};
@@ -353,7 +354,7 @@ bool plan_by_width(Plan& plan, const Attention& attention) {
 bool plan_tiled_attention(Plan& plan, const Attention& attention) {
   if (plan.attempt([&] { return plan_short_attention(plan, attention); })) return true;
   if (!is_aligned(attention.queries, Type::f32, 8) || !is_aligned(attention.output, Type::f32, 16)) return false;
-  if (attention.key_count() == 0) return false;
+  if (!plan.caps().has_tiles || attention.key_count() == 0) return false;
   if (attention.has_mask && (!is_aligned(attention.mask, Type::f16, 4) || attention.key_count() % 2 != 0)) return false;
 
   const auto both = [&](const auto& test) { return test(attention.keys) && test(attention.values); };

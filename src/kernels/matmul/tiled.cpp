@@ -98,7 +98,7 @@ bool plan_on_shared_input(Plan& plan, const Product& product, std::span<const Pr
 }  // namespace
 
 bool plan_tiled_product(Plan& plan, const Product& product) {
-  if (product.ends_in_heads()) return false;
+  if (!plan.caps().has_tiles || product.ends_in_heads()) return false;
   const auto share_input = [](Type a, Type b) { return a == b || (!is_float(a) && !is_float(b)); };
   return for_each_run(product.projections, share_input,
                       [&](std::span<const Projection> run) { return plan_on_shared_input(plan, product, run); });

@@ -163,6 +163,7 @@ struct TiledKernel : TiledArguments {
   static_assert(InputStream::state_bytes + sizeof(int) <= TiledShape::header_bytes);
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    if (width > widest_tile(target_matrix_units)) return;  // never planned, and slow to compile
     // Work-groups that need the same weights run at the same time. Each expert has weights of its own.
     const int place = item.group() / shape.splits, split = item.group() % shape.splits;
     const int tile = tiling.tile_experts ? place / matrices.groups : place % input.tiles;
@@ -226,7 +227,7 @@ struct TiledKernel : TiledArguments {
         }
         parts = decoder.decode(weights, (step + 1) % order.steps());
       }
-      tile_detail::pin(parts);
+      pin_tile_rows(parts);
       finish_tile_products<0>(sums);
       stream.release();
     }

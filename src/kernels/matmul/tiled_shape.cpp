@@ -63,7 +63,7 @@ double estimate(const TiledProblem& problem, const TiledShape& shape, const Devi
 std::optional<TiledShape> choose_tiled_shape(const TiledProblem& problem, const DeviceCaps& caps,
                                              std::optional<int> width) {
   const int whole = static_cast<int>(caps.local_memory) - 2 * copy_unit, half = whole / 2 - 1024;
-  const int widest = caps.matrix_units == MatrixUnits::none ? 64 : tile_widths.back();
+  const int widest = widest_tile(caps.matrix_units);
   const int smallest_group = caps.matrix_units == MatrixUnits::none ? team_size / 2 : team_size;
   std::optional<TiledShape> best;
   double best_time = std::numeric_limits<double>::max();

@@ -187,8 +187,10 @@ struct VectorKernel {
     float factor = 1;  // the norm's, which is linear and so could wait
     if (columns.norm_weight) {
       const int other = item.lane() % max_sub_groups;
-      const float squares = other < item.sub_groups() ? header.squares[other] : 0;
-      factor = columns.norm_factor(item.reduce_lanes<max_sub_groups>(squares, Sum{}));
+      float squares = other < item.sub_groups() ? header.squares[other] : 0;
+      if constexpr (sub_group_size < max_sub_groups)
+        if (other + sub_group_size < item.sub_groups()) squares += header.squares[other + sub_group_size];
+      factor = columns.norm_factor(item.reduce_lanes<std::min(max_sub_groups, sub_group_size)>(squares, Sum{}));
     }
     item.barrier();
 #pragma nounroll

@@ -1,10 +1,10 @@
 // A mat-vec's input column in local memory, and its dot product with a chunk of two rows.
 #pragma once
 
+#include "device/fast_math.hpp"
 #include "device/item.hpp"
 #include "formats/floats.hpp"
 #include "formats/operands.hpp"
-#include "kernels/fast_math.hpp"
 
 namespace sickle {
 

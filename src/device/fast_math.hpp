@@ -11,4 +11,14 @@ namespace sickle {
 SICKLE_INLINE float fast_exp(float x) { return SICKLE_SM ? sycl::native::exp(x) : sycl::exp(x); }
 SICKLE_INLINE float fast_divide(float a, float b) { return SICKLE_SM ? sycl::native::divide(a, b) : a / b; }
 
+// Results too small for a normal float are zero.
+SICKLE_INLINE float fast_exp2(float power) {
+#if SICKLE_SM
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+#else
+  return sycl::exp2(power);
+#endif
+}
+
 }  // namespace sickle
