@@ -22,6 +22,15 @@ struct Bounds {
   int resident_groups = 1;
 };
 
+// In nanoseconds, where DeviceCaps::has_clock says so.
+SICKLE_INLINE uint64_t device_clock() {
+  uint64_t now = 0;
+#if SICKLE_SM
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+#endif
+  return now;
+}
+
 // Every work-item must call wait() before it reads what an earlier kernel wrote, or writes anything.
 class Predecessor {
  public:
@@ -32,11 +41,7 @@ class Predecessor {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 #if SICKLE_SM
-    if (start_time_ && item.group() == 0 && item.id() == 0) {
-      uint64_t now = 0;
-      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-      *start_time_ = now;
-    }
+    if (start_time_ && item.group() == 0 && item.id() == 0) *start_time_ = device_clock();
 #endif
   }
 

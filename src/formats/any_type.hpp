@@ -16,8 +16,6 @@ struct I32 : FloatFormat<Type::i32, int32_t> {
   }
 };
 
-using FloatFormats = FormatList<F32, F16, BF16>;
-
 // Whether a tensor's runs of `n` values, counted from the start of each row, can be moved as vectors.
 inline bool has_vector_runs(const Tensor& tensor, int n) {
   return tensor.has_dense_rows() && tensor.rows_aligned_to(std::min(n * tensor.block_bytes, 16));
@@ -46,11 +44,11 @@ SICKLE_INLINE void store_run(std::byte* to, Type type, const Pack<float, n>& val
 }
 
 // For any float tensor. Values past the first `count` read as zero and are not written.
-template <int n>
+template <int n, class Formats = FloatFormats>
 SICKLE_INLINE Pack<float, n> load_strided_run(const std::byte* from, Type type, int64_t stride, int count = n) {
   Pack<float, n> values{};
   // With a plain step, a loop around this call would keep a pointer in registers for each of the values.
-  FloatFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
+  Formats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
 #pragma unroll
     for (int i = 0; i < n; ++i, from += i < count ? stride : 0)
       if (i < count) values[i] = F::widen(load<typename F::Element>(from));

@@ -3,6 +3,7 @@
 
 #include "formats/floats.hpp"
 #include "formats/fp4_quants.hpp"
+#include "formats/fp8.hpp"
 #include "formats/grid_quants.hpp"
 #include "formats/k_quants.hpp"
 #include "formats/low_bit_quants.hpp"
@@ -34,6 +35,14 @@ using QuantizedFormats =
     QuantizedCacheFormats::With<Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M,
                                 IQ1_S, MXFP4, NVFP4, TQ2_0, TQ1_0, Q2_0, Q1_0>;
 #endif
-using WeightFormats = QuantizedFormats::With<F32, F16, BF16>;
+using WeightFormats = QuantizedFormats::With<F32, F16, BF16, F8_E4M3>;
+using CacheFormats = QuantizedCacheFormats::With<F32, F16, BF16, F8_E4M3>;
+
+using FloatFormats = FormatList<F32, F16, BF16>;
+using ElementFormats = FloatFormats::With<F8_E4M3>;  // all that have no blocks
+
+SICKLE_INLINE float load_element(const std::byte* from, Type type) {
+  return type == F8_E4M3::type ? F8_E4M3::widen(load<uint8_t>(from)) : load_float(from, type);
+}
 
 }  // namespace sickle

@@ -1,4 +1,4 @@
-// Weights as the matrix units take them. F16 stays as it is. All else becomes bf16, whose range is float's:
+// Weights as the matrix units take them. F16 and F8 go as F16. All else becomes bf16, whose range is float's:
 // no scale or activation can overflow it, and it rounds less than the 8-bit activations of ggml's own products.
 #pragma once
 
@@ -7,10 +7,13 @@
 #include "device/async_copy.hpp"
 #include "device/pairs.hpp"
 #include "formats/format.hpp"
+#include "formats/fp8.hpp"
 
 namespace sickle {
 
-constexpr Operand operand_for(Type type) { return type == Type::f16 ? Operand::f16 : Operand::bf16; }
+constexpr Operand operand_for(Type type) {
+  return type == Type::f16 || type == Type::f8_e4m3 ? Operand::f16 : Operand::bf16;
+}
 
 // How a run of weights is staged in local memory. Float rows must start on a whole unit.
 template <class F>
@@ -21,6 +24,20 @@ constexpr SpanLayout span_of(int weights) {
 }
 
 using SlicePairs = Words<slice_size / 2>;
+
+// Slice `slice` of an aligned row of floats, as the operand for their type.
+template <class F>
+SICKLE_INLINE SlicePairs load_pairs(const std::byte* row, int slice) {
+  const auto words = load<Words<slice_size * F::block_bytes / 4>>(row + slice * slice_size * F::block_bytes);
+  if constexpr (F::type == Type::f8_e4m3) {
+    SlicePairs pairs;
+#pragma unroll
+    for (int i = 0; i < slice_size / 2; ++i) pairs[i] = fp8_to_half_pair(words[i / 2] >> (16 * (i % 2)));
+    return pairs;
+  } else {
+    return words;
+  }
+}
 
 // Rounding a scale errs the same way for all of its weights. Carrying what was rounded off costs a third multiply.
 enum class Scales : uint8_t { rounded, exact };

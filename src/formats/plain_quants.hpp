@@ -10,11 +10,11 @@ namespace sickle {
 constexpr int cache_block_size = 32;
 
 // The first of a block's values that lies farthest from zero.
+template <int count = cache_block_size>
 SICKLE_INLINE float extreme_of(const float* values) {
   float extreme = 0;
 #pragma unroll
-  for (int i = 0; i < cache_block_size; ++i)
-    extreme = sycl::fabs(values[i]) > sycl::fabs(extreme) ? values[i] : extreme;
+  for (int i = 0; i < count; ++i) extreme = sycl::fabs(values[i]) > sycl::fabs(extreme) ? values[i] : extreme;
   return extreme;
 }
 
@@ -118,6 +118,11 @@ struct IQ4_NL : BlockFormat<Type::iq4_nl, 32, 18, Coding::signed_byte, 0, 32> {
     return {look_up_nibbles(block.words<4>(2), 4 * slice, load<Words<4>>(&codebooks.iq4_nl)), block.half(0)};
   }
 
+  SICKLE_INLINE static Codebooks::Nearest nearest(float value, const Codebooks& codebooks) {
+    const auto halves = static_cast<int>(sycl::floor(sycl::fmin(sycl::fmax(2 * value, -256.f), 255.f)));
+    return codebooks.iq4_nl_nearest[halves + 256];
+  }
+
   // The extreme value gets the first level. Then the scale is fitted, with each error weighted by its value's square.
   SICKLE_INLINE static void encode(const float* values, std::byte* block, const Codebooks& codebooks) {
     const float extreme = extreme_of(values);
@@ -125,8 +130,7 @@ struct IQ4_NL : BlockFormat<Type::iq4_nl, 32, 18, Coding::signed_byte, 0, 32> {
     float along = 0;
     float norm = 0;
     const Words<8> codes = codes_of(values, [&](float value) {
-      const auto halves = static_cast<int>(sycl::floor(sycl::fmin(sycl::fmax(2 * (value * inverse), -256.f), 255.f)));
-      const auto [code, level] = codebooks.iq4_nl_nearest[halves + 256];
+      const auto [code, level] = nearest(value * inverse, codebooks);
       const float weighted = value * value * level;
       along += weighted * value;
       norm += weighted * level;

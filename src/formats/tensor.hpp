@@ -13,7 +13,8 @@ namespace sickle {
   X(f32, 0) X(f16, 1) X(q4_0, 2) X(q4_1, 3) X(q5_0, 6) X(q5_1, 7) X(q8_0, 8) X(q8_1, 9) X(q2_k, 10) X(q3_k, 11) \
   X(q4_k, 12) X(q5_k, 13) X(q6_k, 14) X(q8_k, 15) X(iq2_xxs, 16) X(iq2_xs, 17) X(iq3_xxs, 18) X(iq1_s, 19) \
   X(iq4_nl, 20) X(iq3_s, 21) X(iq2_s, 22) X(iq4_xs, 23) X(i8, 24) X(i16, 25) X(i32, 26) X(i64, 27) X(f64, 28) \
-  X(iq1_m, 29) X(bf16, 30) X(tq1_0, 34) X(tq2_0, 35) X(mxfp4, 39) X(nvfp4, 40) X(q1_0, 41) X(q2_0, 42)
+  X(iq1_m, 29) X(bf16, 30) X(tq1_0, 34) X(tq2_0, 35) X(mxfp4, 39) X(nvfp4, 40) X(q1_0, 41) X(q2_0, 42) \
+  X(f8_e4m3, 43)
 
 #define SICKLE_ENUMERATOR(name, number) name = (number),
 #define SICKLE_CASE(name, number) case Type::name: return #name;

@@ -28,6 +28,9 @@ SICKLE_INLINE ScaledVector unpack_vector(const std::byte* block, int slice, cons
     if constexpr (F::type == Type::bf16) {
       const auto bits = __builtin_convertvector(load_vector<uint16_t, slice_size>(from), Vector<uint32_t, slice_size>);
       return {__builtin_bit_cast(SliceVector, bits << 16)};
+    } else if constexpr (F::type == Type::f8_e4m3) {
+      const auto bytes = __builtin_convertvector(load_vector<uint8_t, slice_size>(from), Vector<uint16_t, slice_size>);
+      return {to_floats(__builtin_bit_cast(Vector<_Float16, slice_size>, fp8_in_half_fields(bytes))), fp8_half_factor};
     } else {
       return {to_floats(load_vector<std::conditional_t<F::type == Type::f16, _Float16, float>, slice_size>(from))};
     }
@@ -80,7 +83,7 @@ SICKLE_INLINE void decode_row(const std::byte* from, Type type, int64_t stride, 
   });
   if (count % slice_size != 0) to[count / slice_size] = 0;
 #pragma nounroll
-  for (; done < count; ++done) reinterpret_cast<float*>(to)[done] = load_float(from + done * stride, type);
+  for (; done < count; ++done) reinterpret_cast<float*>(to)[done] = load_element(from + done * stride, type);
 }
 
 }  // namespace sickle

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "formats/any_type.hpp"
+#include "formats/encoders.hpp"
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
@@ -14,7 +15,7 @@
 namespace sickle {
 namespace {
 
-using NumberFormats = FloatFormats::With<I32>;
+using NumberFormats = ElementFormats::With<I32>;
 
 // One side of a move. With `indices`, `tensor` has the shape of the rows that are moved, and its row (i1, i2, i3)
 // stands for row number indices(i1, i2, i3) of the `table_rows` in that matrix. The indices repeat to fill the shape.
@@ -167,6 +168,26 @@ bool plan_encoding_move(Plan& plan, const Side& from, const Side& to) {
   return true;
 }
 
+// A kernel of its own, so that writes to a KV cache keep their values in registers.
+bool plan_weight_encoding_move(Plan& plan, const Side& from, const Side& to) {
+  const int size = to.tensor.block_size;
+  if (from.tensor.shape[0] % size != 0) return false;
+  const Pieces sources = Pieces::of_values(from, size);
+  const Pieces targets = Pieces::of_values(to, size);
+  const int64_t stride = from.tensor.strides[0];
+  for_each(plan, "encode_weights", targets.count(), [=, codebooks = plan.codebooks()](int64_t block) {
+    const std::byte* source = sources[block];
+    std::byte* target = targets[block];
+    if (!target) return;
+    float values[BlockEncoder::max_size];
+#pragma nounroll
+    for (int i = 0; i < size; ++i) values[i] = load_float(source + i * stride, sources.type());
+    BlockEncoder encoder(values, target, *codebooks);
+    WeightOnlyEncodings::visit(targets.type(), [&](auto format) SICKLE_INLINE_LAMBDA { encoder(format); });
+  });
+  return true;
+}
+
 bool plan_decoding_move(Plan& plan, const Side& from, const Side& to) {
   if (to.tensor.shape[0] % slice_size != 0) return false;
   const Pieces blocks = Pieces::of_values(from, from.tensor.block_size);
@@ -194,6 +215,7 @@ bool plan_move(Plan& plan, const Side& from, const Side& to) {
   if (source == target) return plan_byte_move(plan, from, to);
   if (NumberFormats::contains(source) && NumberFormats::contains(target)) return plan_converting_move(plan, from, to);
   if (is_float(source) && QuantizedCacheFormats::contains(target)) return plan_encoding_move(plan, from, to);
+  if (is_float(source) && WeightOnlyEncodings::contains(target)) return plan_weight_encoding_move(plan, from, to);
   return QuantizedFormats::contains(source) && is_float(target) && plan_decoding_move(plan, from, to);
 }
 
@@ -268,9 +290,9 @@ bool plan_copy(Plan& plan, const Node& node) {
     from = reshaped(from, to.shape);
   if (from.shape == to.shape) {
     sort_dimensions(to, from, 0);
-    const bool is_stageable = from.type == to.type
-                                  ? to.block_bytes == 2 || to.block_bytes == 4
-                                  : NumberFormats::contains(from.type) && NumberFormats::contains(to.type);
+    const bool is_stageable =
+        (from.block_bytes == 2 || from.block_bytes == 4) &&
+        (from.type == to.type || (NumberFormats::contains(from.type) && NumberFormats::contains(to.type)));
     Tensor source = from;
     Tensor target = to;
     sort_dimensions(source, target, 1);

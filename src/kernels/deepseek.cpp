@@ -1,4 +1,6 @@
-// DeepSeek's own ops: the indexer of its sparse attention, and the hyper-connections between its residual streams.
+// DeepSeek's own ops: the indexer and the mask of its sparse attention, and the hyper-connections between its residual
+// streams.
+#include <limits>
 #include <numeric>
 
 #include "formats/formats.hpp"
@@ -9,11 +11,9 @@
 namespace sickle {
 namespace {
 
-using KeyFormats = QuantizedCacheFormats::With<F32, F16, BF16>;
-
 SICKLE_INLINE Run<slice_size> key_slice(const std::byte* row, Type type, int slice, const Codebooks& codebooks) {
   Run<slice_size> values{};
-  KeyFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
+  CacheFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
     if constexpr (Quantized<F>) {
       values = decode<F>(row, slice, codebooks);
     } else {
@@ -31,10 +31,10 @@ bool plan_lightning_indexer(Plan& plan, const Node& node) {
   const Tensor& queries = node.input(0);
   const Tensor& keys = node.input(1);
   const Tensor& weights = node.input(2);
-  if (!are_f32(queries, weights, node.output) || !are_float(node.input(3)) || !KeyFormats::contains(keys.type))
+  if (!are_f32(queries, weights, node.output) || !are_float(node.input(3)) || !CacheFormats::contains(keys.type))
     return false;
   const auto has_slices = [](const Tensor& tensor) {
-    const int alignment = is_float(tensor.type) ? 16 : std::gcd(tensor.block_bytes, 16);
+    const int alignment = tensor.block_size == 1 ? 16 : std::gcd(tensor.block_bytes, 16);
     return tensor.has_dense_rows() && tensor.shape[0] % slice_size == 0 && tensor.rows_aligned_to(alignment);
   };
   if (!has_slices(queries) || !has_slices(keys)) return false;
@@ -61,6 +61,42 @@ bool plan_lightning_indexer(Plan& plan, const Node& node) {
     }
     return score;
   });
+  return true;
+}
+
+// Hides all of a mask but the cells that a row picks, and its extra ones. With a table of blocks, a pick stands for the
+// cells of its block. A pick whose score is not above minus infinity counts for nothing, nor does a number out of
+// range.
+bool plan_top_k_mask(Plan& plan, const Node& node) {
+  constexpr float hidden = -std::numeric_limits<float>::infinity();
+  const Tensor& output = node.output;
+  const Tensor& picks = node.input(1);
+  const Tensor no_numbers{.type = Type::i32};
+  const Tensor scores = node.inputs[2].value_or(Tensor{});
+  const Tensor blocks = node.inputs[3].value_or(no_numbers);
+  const Tensor extras = node.inputs[4].value_or(no_numbers);
+  if (!are_float(node.input(0), output) || !are_f32(scores)) return false;
+  if (picks.type != Type::i32 || blocks.type != Type::i32 || extras.type != Type::i32) return false;
+  const bool has_scores = node.inputs[2].has_value(), has_blocks = node.inputs[3].has_value();
+  const int64_t choices = has_blocks ? blocks.shape[1] : has_scores ? scores.shape[0] : output.shape[0];
+  const int64_t cells_per_pick = has_blocks ? blocks.shape[0] : 1, picked_cells = picks.shape[0] * cells_per_pick;
+
+  const auto cell_of = [=, members = Divisor(cells_per_pick)](const Coordinates& at) SICKLE_INLINE_LAMBDA {
+    if (at.i0 >= picked_cells) return extras.at<int32_t>(at.i0 - picked_cells, at.i1, at.i2, at.i3);
+    const auto [number, member] = members.divide(at.i0);
+    const int32_t pick = picks.at<int32_t>(number, at.i1, at.i2, at.i3);
+    if (pick < 0 || pick >= choices || (has_scores && !(scores.at<float>(pick, at.i1, at.i2, at.i3) > hidden)))
+      return -1;
+    return has_blocks ? blocks.at<int32_t>(member, pick) : pick;
+  };
+  const Extents kept{picked_cells + extras.shape[0], output.shape[1], output.shape[2], output.shape[3]};
+  map_values(plan, "hide_cells", [] { return hidden; }, output);
+  for_each(plan, "top_k_mask", kept[0] * output.rows(),
+           [=, places = Indexer(kept), mask = FloatView(node.input(0), output.shape)](int64_t index) {
+             Coordinates at = places.element(index);
+             at.i0 = cell_of(at);
+             if (at.i0 >= 0 && at.i0 < output.shape[0]) store_float(address(output, at), output.type, mask.from(at)[0]);
+           });
   return true;
 }
 
@@ -160,6 +196,7 @@ bool plan_hc_post(Plan& plan, const Node& node) {
 
 constexpr OpRow rows[] = {
     {Op::lightning_indexer, 4, 0, plan_lightning_indexer},
+    {Op::top_k_mask, 5, 0, plan_top_k_mask},
     {Op::dsv4_hc_comb, 3, sizeof(Sinkhorn), plan_hc_comb},
     {Op::dsv4_hc_pre, 2, sizeof(StreamMerge), plan_hc_pre},
     {Op::dsv4_hc_post, 4, 0, plan_hc_post},

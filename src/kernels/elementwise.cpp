@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "kernels/activations.hpp"
+#include "kernels/compose.hpp"
 #include "kernels/ops.hpp"
 #include "kernels/runs.hpp"
 
@@ -64,6 +65,13 @@ struct SiluGradient {
   }
 };
 
+struct SigmoidGradient {
+  float operator()(float gradient, float x) const {
+    const float s = sigmoid(x);
+    return gradient * s * (1 - s);
+  }
+};
+
 template <float (&function)(float)>
 struct Plain {
   float operator()(float x) const { return function(x); }
@@ -88,6 +96,18 @@ constexpr OpRow unary(Op op) {
 template <class Functor>
 constexpr OpRow binary(Op op) {
   return {op, 2, 0, plan_elementwise<Functor, 0, 1>};
+}
+
+// Weights of any format are decoded, added to and encoded again.
+bool plan_add(Plan& plan, const Node& node) {
+  if (are_float(node.output, node.input(0))) return plan_elementwise<std::plus<float>, 0, 1>(plan, node);
+  const Tensor& addends = node.input(1);
+  const bool has_one_row = addends.shape[1] == 1;
+  if (!has_one_row && addends.shape[1] != node.output.shape[1]) return false;
+  return for_each_decoded_part(plan, node.input(0), 1, [&](const Tensor& sums, int64_t first) {
+    return plan_op(plan, Op::add, sums, sums, part_of(addends, 1, has_one_row ? 0 : first, sums.shape[1])) &&
+           plan_op(plan, Op::cont, part_of(node.output, 1, first, sums.shape[1]), sums);
+  });
 }
 
 // A single input holds the gate in one half of each row, and what it multiplies in the other.
@@ -121,12 +141,13 @@ bool plan_add_id(Plan& plan, const Node& node) {
 }
 
 constexpr OpRow rows[] = {
-    binary<std::plus<float>>(Op::add),
-    binary<std::plus<float>>(Op::add1),
+    {Op::add, 2, 0, plan_add},
+    {Op::add1, 2, 0, plan_add},
     binary<std::minus<float>>(Op::sub),
     binary<std::multiplies<float>>(Op::mul),
     binary<std::divides<float>>(Op::div),
     binary<SiluGradient>(Op::silu_back),
+    binary<SigmoidGradient>(Op::sigmoid_back),
     {Op::add_id, 3, 0, plan_add_id},
     {Op::fill, 1, sizeof(Fill), plan_elementwise<Fill>},
     unary<Scale>(Op::scale),

@@ -26,7 +26,7 @@ namespace sickle {
   X(dsv4_hc_pre) X(dsv4_hc_post) X(cross_entropy_loss) X(cross_entropy_loss_back) X(opt_step_adamw) X(opt_step_sgd) \
   X(abs) X(sgn) X(neg) X(step) X(tanh) X(elu) X(relu) X(sigmoid) X(gelu) X(gelu_quick) X(silu) X(hardswish) \
   X(hardsigmoid) X(exp) X(expm1) X(softplus) X(gelu_erf) X(xielu) X(floor) X(ceil) X(round) X(trunc) X(reglu) \
-  X(geglu) X(swiglu) X(swiglu_oai) X(geglu_erf) X(geglu_quick) X(swiglu_clamp)
+  X(geglu) X(swiglu) X(swiglu_oai) X(geglu_erf) X(geglu_quick) X(swiglu_clamp) X(top_k_mask) X(sleep) X(sigmoid_back)
 
 #define SICKLE_ENUMERATOR(name) name,
 #define SICKLE_NAME(name) std::string_view(#name),

@@ -9,9 +9,9 @@ namespace sickle {
 namespace {
 
 constexpr std::array families{
-    attention_ops, convolution_ops, copy_ops,          deepseek_ops, elementwise_ops,
-    layout_ops,    norm_ops,        outer_product_ops, product_ops,  recurrent_ops,
-    resample_ops,  rope_ops,        sort_ops,          sum_ops,      train_ops,
+    attention_ops, convolution_ops,   copy_ops,    deepseek_ops,  elementwise_ops, layout_ops,
+    norm_ops,      outer_product_ops, product_ops, recurrent_ops, resample_ops,    rope_ops,
+    sleep_ops,     sort_ops,          sum_ops,     train_ops,
 };
 
 const OpRow* row_of(Op op) {

@@ -29,6 +29,7 @@ OpRows product_ops();
 OpRows recurrent_ops();
 OpRows resample_ops();
 OpRows rope_ops();
+OpRows sleep_ops();
 OpRows sort_ops();
 OpRows sum_ops();
 OpRows train_ops();

@@ -18,6 +18,7 @@ struct Recurrence {
   int64_t snapshots = 1;
   bool channels_first = false;  // in the states, which otherwise are [state_size, channels, heads, sequences]
   Tensor initial;
+  bool keeps_start = false;  // the state that is output is the one before the first token
 
   [[nodiscard]] int64_t outputs() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
   [[nodiscard]] int64_t sequence_state() const { return state_size * shape[0] * shape[1]; }
@@ -74,21 +75,21 @@ class Scan {
     return zip<n>([=](float s, float r) { return s * fast_exp(r * time); }, state, rate);
   }
 
-  // Outputs advance(state, inputs(token)...) for each token. Starts from the state of sequence `source`, or from
-  // zeros if there is none such.
-  template <class Advance, class... Inputs>
-  SICKLE_INLINE void run(int64_t source, const Advance& advance, const Inputs&... inputs) const {
-    const auto [channels, heads, tokens, sequences] = layout_.shape;
-    const int64_t size = layout_.state_size;
-    const int64_t step = layout_.channels_first ? channels : 1;
-    const int64_t in_sequence = head * channels * size + (layout_.channels_first ? channel : channel * size);
-    const int64_t whole = layout_.sequence_state();
-    Vector state{};
-    if (source >= 0 && source < layout_.initial.shape[1])
-      state = read(reinterpret_cast<const float*>(layout_.initial.row(source)) + in_sequence, step);
+  // The state of sequence `source`, or zeros if there is none such.
+  [[nodiscard]] SICKLE_INLINE Vector initial(int64_t source) const {
+    if (source < 0 || source >= layout_.initial.shape[1]) return {};
+    return read(reinterpret_cast<const float*>(layout_.initial.row(source)) + state_offset(), state_step());
+  }
 
+  // Outputs advance(state, inputs(token)...) for each token.
+  template <class Advance, class... Inputs>
+  SICKLE_INLINE void run(Vector state, const Advance& advance, const Inputs&... inputs) const {
+    const auto [channels, heads, tokens, sequences] = layout_.shape;
+    const int64_t whole = layout_.sequence_state();
+    const int64_t snapshots = idle_ || layout_.keeps_start ? 0 : layout_.snapshots;
     float* output = layout_.output + (sequence * tokens * heads + head) * channels + channel;
-    float* latest = layout_.output + layout_.outputs() + sequence * whole + in_sequence;
+    float* latest = layout_.output + layout_.outputs() + sequence * whole + state_offset();
+    if (!idle_ && layout_.keeps_start) write(latest, state_step(), state);
     std::tuple next{inputs(0)...};
     for (int64_t token = 0; token < tokens; ++token) {
       // The next token's inputs load while this one's chain of shuffles runs.
@@ -98,11 +99,17 @@ class Scan {
       const float value =
           std::apply([&](const auto&... each) SICKLE_INLINE_LAMBDA { return advance(state, each...); }, now);
       if (!idle_ && column(0) == 0) output[token * heads * channels] = value;
-      if (!idle_ && age < layout_.snapshots) write(latest + age * sequences * whole, step, state);
+      if (age < snapshots) write(latest + age * sequences * whole, state_step(), state);
     }
   }
 
  private:
+  [[nodiscard]] SICKLE_INLINE int64_t state_step() const { return layout_.channels_first ? layout_.shape[0] : 1; }
+
+  [[nodiscard]] SICKLE_INLINE int64_t state_offset() const {
+    return head * layout_.shape[0] * layout_.state_size + channel * (layout_.channels_first ? 1 : layout_.state_size);
+  }
+
   [[nodiscard]] SICKLE_INLINE int column(int i) const {
     return (i / long_run * layout_.lanes + (item_.lane() & (layout_.lanes - 1))) * long_run + i % long_run;
   }
@@ -201,10 +208,16 @@ bool plan_ssm_scan(Plan& plan, const Node& node) {
       return scan.dot(state, out_of);
     };
     const int64_t group = scan.head / heads_per_group;
-    scan.run(ids.at<int32_t>(scan.sequence), advance, scan.scalars(x), scan.scalars(dt),
+    scan.run(scan.initial(ids.at<int32_t>(scan.sequence)), advance, scan.scalars(x), scan.scalars(dt),
              scan.vectors(b, group, scan.sequence), scan.vectors(c, group, scan.sequence));
   });
 }
+
+struct DeltaParameters {
+  int32_t snapshots;
+  int32_t pending;  // tokens of the last run, of which each sequence first replays some
+  int32_t keeps_replayed_state;
+};
 
 bool plan_gated_delta_net(Plan& plan, const Node& node) {
   const Tensor& q = node.input(0);
@@ -218,21 +231,42 @@ bool plan_gated_delta_net(Plan& plan, const Node& node) {
   };
   if (!broadcasts(q) || !broadcasts(k)) return false;
   const float scale = 1 / sycl::sqrt(static_cast<float>(size));
-  const Recurrence recurrence{v.shape, size, node.parameters<int32_t>(), false, node.input(5)};
-  return scan_sequences(plan, node, recurrence, {q, k, gate}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
-    const auto advance = [&](Run<n>& state, const Run<n>& query, const Run<n>& key, const Run<n>& rate, float value,
-                             float strength) SICKLE_INLINE_LAMBDA {
-      state = scan.decayed(state, rate, gate.shape[0] == 1, 1);
-      const float correction = (value - scan.dot(state, key)) * strength;
-      state = zip<n>([=](float s, float along) { return s + along * correction; }, state, key);
-      return scan.dot(state, query) * scale;
-    };
-    // Shared heads take turns, while shared sequences come in blocks.
-    const auto shared = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
-      return scan.vectors(tensor, scan.head % tensor.shape[1], scan.sequence * tensor.shape[3] / v.shape[3]);
-    };
-    scan.run(scan.sequence, advance, shared(q), shared(k), scan.vectors(gate), scan.scalars(v), scan.scalars(beta));
-  });
+  const auto parameters = node.parameters<DeltaParameters>();
+  const int pending = parameters.pending;
+  const Tensor old_k = node.inputs[6].value_or(k);
+  const Tensor old_v = node.inputs[7].value_or(v);
+  const Tensor old_gate = node.inputs[8].value_or(gate);  // the betas follow, as further tokens
+  Tensor old_beta = old_gate;
+  old_beta.shape[0] = 1;
+  const Tensor replays = node.inputs[9].value_or(Tensor{});
+  if (!are_f32(old_k, old_v, old_gate) || (pending > 0 && (replays.type != Type::i32 || !replays.is_dense())))
+    return false;
+  const Recurrence recurrence{v.shape, size,          parameters.snapshots,
+                              false,   node.input(5), parameters.keeps_replayed_state != 0};
+  return scan_sequences(
+      plan, node, recurrence, {q, k, gate, old_k, old_gate}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
+        const auto advance = [&](Run<n>& state, const Run<n>& query, const Run<n>& key, const Run<n>& rate, float value,
+                                 float strength) SICKLE_INLINE_LAMBDA {
+          state = scan.decayed(state, rate, gate.shape[0] == 1, 1);
+          const float correction = (value - scan.dot(state, key)) * strength;
+          state = zip<n>([=](float s, float along) { return s + along * correction; }, state, key);
+          return scan.dot(state, query) * scale;
+        };
+        // Shared heads take turns, while shared sequences come in blocks.
+        const auto shared = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
+          return scan.vectors(tensor, scan.head % tensor.shape[1], scan.sequence * tensor.shape[3] / v.shape[3]);
+        };
+        Run<n> state = scan.initial(scan.sequence);
+        // The lanes of several sequences shuffle together, so all go through every pending token.
+        for (int token = 0; token < pending; ++token) {
+          const Run<n> key = shared(old_k)(token);
+          Run<n> replayed = state;
+          advance(replayed, key, key, scan.vectors(old_gate)(token), scan.scalars(old_v)(token),
+                  scan.scalars(old_beta)(pending + token));
+          if (token < reinterpret_cast<const int32_t*>(replays.data)[scan.sequence]) state = replayed;
+        }
+        scan.run(state, advance, shared(q), shared(k), scan.vectors(gate), scan.scalars(v), scan.scalars(beta));
+      });
 }
 
 // RWKV and gated linear attention take dense inputs with the sequences end to end. Their last input is the state.
@@ -273,7 +307,7 @@ bool plan_gated_linear_attn(Plan& plan, const Node& node) {
                                state = remembered(state, decay, key, value);
                                return scan.dot(state, query) * scale;
                              };
-    scan.run(scan.sequence, advance, scan.vectors(k), scan.scalars(v), scan.vectors(q), scan.vectors(g));
+    scan.run(scan.initial(scan.sequence), advance, scan.vectors(k), scan.scalars(v), scan.vectors(q), scan.vectors(g));
   });
 }
 
@@ -293,7 +327,7 @@ bool plan_rwkv_wkv6(Plan& plan, const Node& node) {
       state = remembered(state, decay, key, value);
       return scan.dot(seen, receptance);
     };
-    scan.run(scan.sequence, advance, scan.vectors(k), scan.scalars(v), scan.vectors(r), scan.vectors(w));
+    scan.run(scan.initial(scan.sequence), advance, scan.vectors(k), scan.scalars(v), scan.vectors(r), scan.vectors(w));
   });
 }
 
@@ -310,8 +344,8 @@ bool plan_rwkv_wkv7(Plan& plan, const Node& node) {
                          remembered(state, decay, key, value), into);
           return scan.dot(state, receptance);
         };
-        scan.run(scan.sequence, advance, scan.vectors(r), scan.vectors(w), scan.vectors(k), scan.scalars(v),
-                 scan.vectors(a), scan.vectors(b));
+        scan.run(scan.initial(scan.sequence), advance, scan.vectors(r), scan.vectors(w), scan.vectors(k),
+                 scan.scalars(v), scan.vectors(a), scan.vectors(b));
       });
 }
 
@@ -354,7 +388,7 @@ bool plan_solve_tri(Plan& plan, const Node& node) {
 
 constexpr OpRow rows[] = {
     {Op::ssm_scan, 7, sizeof(int32_t), plan_ssm_scan},
-    {Op::gated_delta_net, 6, sizeof(int32_t), plan_gated_delta_net},
+    {Op::gated_delta_net, 10, sizeof(DeltaParameters), plan_gated_delta_net},
     {Op::gated_linear_attn, 5, sizeof(float), plan_gated_linear_attn},
     {Op::rwkv_wkv6, 6, 0, plan_rwkv_wkv6},
     {Op::rwkv_wkv7, 7, 0, plan_rwkv_wkv7},

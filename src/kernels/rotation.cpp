@@ -58,7 +58,7 @@ std::optional<Rotation> plan_rotation(Plan& plan, const Node& node) {
   if (has_sections ? rope.sections[0] + rope.sections[1] + rope.sections[2] <= 0
                    : rope.mode != adjacent && rope.mode != halves)
     return std::nullopt;
-  if (rope.unused_past != 0 || rope.unused_context != 0 || pairs < 0 || rope.offset < 0 || rope.offset % 2 != 0 ||
+  if (rope.unused_past != 0 || pairs < 0 || rope.offset < 0 || rope.offset % 2 != 0 ||
       rope.offset + 2 * pairs > node.output.shape[0] || positions.type != Type::i32 || !positions.is_dense())
     return std::nullopt;
   if (divisors && (divisors->type != Type::f32 || !divisors->is_dense() || divisors->elements() < pairs))
@@ -74,8 +74,9 @@ std::optional<Rotation> plan_rotation(Plan& plan, const Node& node) {
              sycl::log(static_cast<float>(rope.original_context) / (times * 2 * std::numbers::pi_v<float>)) /
              (2 * sycl::log(rope.base));
     };
-    const float start = std::max(0.F, sycl::floor(pair_turning(rope.beta_fast)));
-    const float end = std::min(dimensions - 1, sycl::ceil(pair_turning(rope.beta_slow)));
+    const float fast = pair_turning(rope.beta_fast), slow = pair_turning(rope.beta_slow);
+    const float start = std::max(0.F, rope.has_unrounded_ramp ? fast : sycl::floor(fast));
+    const float end = std::min(dimensions - 1, rope.has_unrounded_ramp ? slow : sycl::ceil(slow));
     const float boost = rope.extrapolation == 0 ? 1 : 1 + 0.1F * sycl::log(1 / rope.frequency_scale);
     for_each(plan, "rope table", tokens * pairs,
              RopeTable{.rope = rope,

@@ -13,7 +13,7 @@ struct RopeParameters {
 
   int32_t unused_past, dimensions;
   Mode mode;
-  int32_t unused_context, original_context;
+  int32_t has_unrounded_ramp, original_context;
   float base, frequency_scale, extrapolation, magnitude, beta_fast, beta_slow;
   int32_t sections[4];
   int32_t offset;

@@ -101,9 +101,9 @@ TEST(Copy, EncodesBetweenAnyLayouts) {
     const auto encode = [](bool dense) {
       return [=](Builder& g) {
         Shape shape = g.random.shape({3, 5, 3, 2});
+        const ggml_type type = g.random.chance(0.8) ? any_cache_type(g) : GGML_TYPE_MXFP4;
         shape[0] *= 32;
         ggml_tensor* source = g.any_layout(any_float(g), shape, {}, false);
-        const ggml_type type = any_cache_type(g);
         return dense ? ggml_cast(g, ggml_cast(g, source, GGML_TYPE_F32), type)
                      : ggml_cpy(g, source, g.any_layout(type, shape));
       };
@@ -114,7 +114,7 @@ TEST(Copy, EncodesBetweenAnyLayouts) {
 }
 
 TEST(Copy, RefusesATargetWithoutAnEncoder) {
-  EXPECT_TRUE(is_refused([](Builder& g) { return ggml_cast(g, g.tensor(GGML_TYPE_F32, {256}), GGML_TYPE_Q4_K); }));
+  EXPECT_TRUE(is_refused([](Builder& g) { return ggml_cast(g, g.tensor(GGML_TYPE_F32, {256}), GGML_TYPE_IQ2_XXS); }));
 }
 
 TEST(GetRows, GathersFromAnyLayout) {

@@ -1,6 +1,7 @@
 #include "kernels/attention/attention.hpp"
 
 #include "formats/formats.hpp"
+#include "kernels/attention/listed_rows.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
 
@@ -11,6 +12,23 @@ struct AttentionParameters {
   float scale, max_bias, soft_cap;
   int32_t sum_precision;      // sums are float32 whatever is asked
   int32_t max_unmasked_keys;  // a hint
+  int32_t has_indexed_bias;
+};
+
+// The optional inputs that only the plain kernel reads. One that is absent has no shape.
+struct Indirection {
+  Tensor lists;    // [columns of the mask, batches]: the cache's row for each
+  Tensor biases;   // [entries, heads, tokens of all batches]
+  Tensor entries;  // [columns of the mask, tokens of all batches]: the bias that adds to each
+
+  [[nodiscard]] SICKLE_INLINE int cache_row(int column, int batch) const {
+    return lists.shape[0] == 0 ? column : lists.at<int32_t>(column, batch);
+  }
+
+  [[nodiscard]] SICKLE_INLINE float bias(int column, int head, int64_t token) const {
+    const int32_t entry = biases.shape[0] == 0 ? -1 : entries.at<int32_t>(column, token);
+    return entry >= 0 && entry < biases.shape[0] ? biases.at<float>(entry, head, token) : 0;
+  }
 };
 
 using Sixteen = Pack<float, slice_size>;
@@ -22,12 +40,14 @@ SICKLE_INLINE Sixteen load_slice(const Tensor& tensor, const std::byte* row, int
 #pragma unroll
   for (int i = 0; i < slice_size; ++i)
     if (const int at = slice * slice_size + i; at < tensor.shape[0])
-      values[i] = load_float(row + at * tensor.strides[0], tensor.type);
+      values[i] = load_element(row + at * tensor.strides[0], tensor.type);
   return values;
 }
 
 // Any head size and any types, in float32. A sub-group has one query; each lane scores a key, then sums a slice.
 struct PlainAttention : Attention {
+  Indirection indirection;
+  int columns;  // of the mask
   const Codebooks* codebooks;
   int key_slices, value_slices;
 
@@ -46,16 +66,17 @@ struct PlainAttention : Attention {
     RunningSoftmax softmax = sinks ? RunningSoftmax{sinks[head] * log2_e, 1} : RunningSoftmax{};
     const std::byte* key_rows = shared_rows(keys, head, batch);
     const std::byte* value_rows = shared_rows(values, head, batch);
-    for (int first = 0; first < key_count(); first += sub_group_size) {
-      const int key = first + item.lane();
-      float score = key < key_count() ? 0 : masked_score;
-      if (has_mask && key < key_count())
-        score = mask_factor(head) * load_float(mask_row(token, head, batch) + key * mask.strides[0], mask.type);
+    for (int first = 0; first < columns; first += sub_group_size) {
+      const int column = first + item.lane(), key = column < columns ? indirection.cache_row(column, batch) : -1;
+      float score = key >= 0 && key < key_count() ? 0 : masked_score;
+      if (has_mask && score == 0)
+        score = mask_factor(head) * (load_float(mask_row(token, head, batch) + column * mask.strides[0], mask.type) +
+                                     indirection.bias(column, head, row / heads()));
       if (score != masked_score) score += score_of(query, key_rows + key * keys.strides[1]);
       const float shrink = softmax.raise(item.reduce_lanes(score, Max{})), weight = softmax.weight(score);
       const float added = item.reduce_lanes(weight, Sum{});
       softmax.total += added;
-      if (added != 0) add_values(item, sums, shrink, weight, value_rows + first * values.strides[1]);
+      if (added != 0) add_values(item, sums, shrink, weight, key, value_rows);
     }
     item.sub_group_barrier();
     for (int i = item.lane(); i < values.shape[0]; i += sub_group_size)
@@ -72,8 +93,8 @@ struct PlainAttention : Attention {
     return soft_cap != 0 ? capped(dot * dot_factor()) : dot * dot_factor();
   }
 
-  // Each lane brings the weight of one row.
-  SICKLE_INLINE void add_values(const Item& item, Sixteen* sums, float shrink, float own_weight,
+  // Each lane brings one row and its weight.
+  SICKLE_INLINE void add_values(const Item& item, Sixteen* sums, float shrink, float own_weight, int own_key,
                                 const std::byte* rows) const {
     for (int first = 0; first < value_slices; first += sub_group_size) {
       const int slice = first + item.lane();
@@ -81,8 +102,9 @@ struct PlainAttention : Attention {
 #pragma nounroll
       for (int row = 0; row < sub_group_size; ++row) {
         const float weight = item.from_lane(own_weight, row);
+        const int key = item.from_lane(own_key, row);
         if (weight == 0 || slice >= value_slices) continue;
-        const Sixteen part = load_slice(values, rows + row * values.strides[1], slice, *codebooks);
+        const Sixteen part = load_slice(values, rows + key * values.strides[1], slice, *codebooks);
 #pragma unroll
         for (int i = 0; i < slice_size; ++i) added[i] += weight * part[i];
       }
@@ -93,9 +115,12 @@ struct PlainAttention : Attention {
   }
 };
 
-bool plan_plain_attention(Plan& plan, const Attention& attention) {
+bool plan_plain_attention(Plan& plan, const Attention& attention, const Indirection& indirection = {}) {
   const auto slices = [](const Tensor& tensor) { return static_cast<int>(ceil_div(tensor.shape[0], slice_size)); };
-  const PlainAttention kernel{attention, plan.codebooks(), slices(attention.keys), slices(attention.values)};
+  const int columns =
+      indirection.lists.shape[0] > 0 ? static_cast<int>(indirection.lists.shape[0]) : attention.key_count();
+  const PlainAttention kernel{
+      attention, indirection, columns, plan.codebooks(), slices(attention.keys), slices(attention.values)};
   const size_t row_bytes = (kernel.key_slices + kernel.value_slices) * sizeof(Sixteen);
   const int sub_groups = static_cast<int>(std::min<size_t>(4, plan.caps().local_memory / 2 / row_bytes));
   if (sub_groups == 0) return false;
@@ -121,13 +146,20 @@ bool plan_attention(Plan& plan, const Node& node) {
                             .has_mask = mask.has_value()};
   const Tensor& queries = attention.queries;
   const auto is_readable = [&](const Tensor& cache) {
-    return (is_float(cache.type) || (QuantizedCacheFormats::contains(cache.type) && cache.has_dense_rows())) &&
+    return CacheFormats::contains(cache.type) && (cache.block_size == 1 || cache.has_dense_rows()) &&
            cache.shape[0] > 0 && cache.shape[1] <= 1 << 30 && queries.shape[2] % cache.shape[2] == 0 &&
            queries.shape[3] % cache.shape[3] == 0;
   };
   if (!is_float(queries.type) || queries.rows() > INT32_MAX || node.output.type != Type::f32) return false;
   if (!is_readable(attention.keys) || !is_readable(attention.values) || (mask && !is_float(mask->type))) return false;
   if (sinks && (sinks->type != Type::f32 || !sinks->is_dense())) return false;
+  if (const std::optional<Tensor>& lists = node.inputs[5]; lists || parameters.has_indexed_bias) {
+    if (!mask || (lists && (lists->type != Type::i32 || !lists->is_dense()))) return false;
+    const auto optional = [&](int slot) { return node.inputs[slot].value_or(Tensor{}); };
+    return (!parameters.has_indexed_bias &&
+            plan.attempt([&] { return plan_attention_on_gathered_rows(plan, node); })) ||
+           plan_plain_attention(plan, attention, {optional(5), optional(6), optional(7)});
+  }
   if (plan.caps().is_cpu && plan_cpu_attention(plan, attention)) return true;
   return plan.attempt([&] { return plan_tiled_attention(plan, attention); }) || plan_plain_attention(plan, attention);
 }
@@ -135,7 +167,7 @@ bool plan_attention(Plan& plan, const Node& node) {
 }  // namespace
 
 OpRows attention_ops() {
-  static constexpr OpRow rows[] = {{Op::flash_attn_ext, 5, sizeof(AttentionParameters), plan_attention}};
+  static constexpr OpRow rows[] = {{Op::flash_attn_ext, 8, sizeof(AttentionParameters), plan_attention}};
   return rows;
 }
 

@@ -96,7 +96,7 @@ struct DecodedTiles {
 
   SICKLE_INLINE static const std::byte* panels(const Item& item, const CacheRows& rows, int first_key,
                                                const std::byte* slot, std::byte* decoded, const Codebooks& codebooks) {
-    QuantizedCacheFormats::With<F16, BF16>::visit(rows.type, [&]<class F>(F) __attribute__((always_inline)) {
+    QuantizedCacheFormats::With<F16, BF16, F8_E4M3>::visit(rows.type, [&]<class F>(F) __attribute__((always_inline)) {
       constexpr unsigned pairs = width / (2 * slice_size);
       const SpanLayout layout = span(rows.row_bytes);
       const int pair = item.id() % pairs;  // of slices, which make a block
@@ -124,7 +124,7 @@ struct DecodedTiles {
     if constexpr (Quantized<F>) {
       return to_pairs<F>(unpack<F>(block, slice, codebooks));
     } else {
-      auto pairs = load<SlicePairs>(block + slice * sizeof(SlicePairs));
+      auto pairs = load_pairs<F>(block, slice);
 #pragma unroll
       for (uint32_t& pair : pairs.at)
         pair = make_pair<operand>(pair_element<operand_for(F::type)>(pair, 0),

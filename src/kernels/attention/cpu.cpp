@@ -12,7 +12,6 @@ namespace {
 constexpr int max_queries = 32, max_head_size = 1024, block_keys = slice_size;
 constexpr int max_slices = max_head_size / slice_size;
 
-using CacheFormats = QuantizedCacheFormats::With<F32, F16, BF16>;
 using Scores = Floats<block_keys>;
 
 struct Query {

@@ -363,7 +363,7 @@ bool plan_tiled_attention(Plan& plan, const Attention& attention) {
     return plan_by_width<DirectTiles>(plan, attention);
   return both([&](const Tensor& cache) {
            return cache.type != Type::f32 && cache.shape[0] % 32 == 0 &&
-                  is_aligned(cache, cache.type, is_float(cache.type) ? copy_unit : std::gcd(cache.block_bytes, 4));
+                  is_aligned(cache, cache.type, cache.block_size == 1 ? copy_unit : std::gcd(cache.block_bytes, 4));
          }) &&
          plan_by_width<DecodedTiles>(plan, attention);
 }

@@ -102,7 +102,8 @@ struct OneColumn {
       if constexpr (!Quantized<F>) {
 #pragma nounroll
         for (int i = 0; i < count; ++i)
-          sums[side] += load_float(rows[side] + i * F::block_bytes, F::type) * reinterpret_cast<const float*>(input)[i];
+          sums[side] +=
+              load_element(rows[side] + i * F::block_bytes, F::type) * reinterpret_cast<const float*>(input)[i];
       }
     }
   }

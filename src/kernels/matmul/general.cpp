@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "formats/any_type.hpp"
+#include "kernels/compose.hpp"
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
@@ -30,8 +31,8 @@ struct Operand {
     if constexpr (quantized) return decode_run<n>(row, tensor.type, first, *codebooks);
     const std::byte* from = row + first * tensor.strides[0];
     const auto count = static_cast<int>(std::min<int64_t>(end - first, n));
-    if (vectors && count == n) return load_run<n>(from, tensor.type);
-    return load_strided_run<n>(from, tensor.type, tensor.strides[0], count);
+    if (vectors && count == n) return load_run<n, ElementFormats>(from, tensor.type);
+    return load_strided_run<n, ElementFormats>(from, tensor.type, tensor.strides[0], count);
   }
 };
 
@@ -223,8 +224,8 @@ void plan_small_product_tiles(Plan& plan, const Product& product) {
     return;
   }
 
-  Tensor partial = reshaped(output, {output.shape[0], output.shape[1], output.shape[2], output.shape[3] * parts});
-  partial.data = plan.scratch<std::byte>(partial.span_bytes());
+  const Tensor partial =
+      scratch_tensor(plan, output, {output.shape[0], output.shape[1], output.shape[2], output.shape[3] * parts});
   plan_product_tiles<quantized, Small>(plan, product, partial, part_depth);
   plan_sum_of_parts(plan, partial, output);
 }
@@ -249,7 +250,7 @@ bool plan_float_product(Plan& plan, const Tensor& weights, const Tensor& activat
                         const std::optional<Tensor>& experts) {
   if (!is_float(activations.type) || output.type != Type::f32 || (experts && experts->type != Type::i32)) return false;
   const Product product{{weights}, {activations}, output, plan.codebooks()};
-  if (is_float(weights.type))
+  if (ElementFormats::contains(weights.type))
     plan_product_kernels<false>(plan, product, experts);
   else if (QuantizedFormats::contains(weights.type) && weights.has_dense_rows())
     plan_product_kernels<true>(plan, product, experts);
@@ -264,10 +265,14 @@ Tensor transposed(Tensor tensor) {
   return tensor;
 }
 
-// The sum runs down the columns of both inputs.
+// The sum runs down the columns of both inputs, and so across blocks, which are decoded first.
 bool plan_outer_product(Plan& plan, const Node& node) {
-  return is_float(node.input(0).type) &&
-         plan_float_product(plan, transposed(node.input(0)), transposed(node.input(1)), node.output, std::nullopt);
+  const auto multiply = [&](const Tensor& part, int64_t first) {
+    const Tensor output = part_of(node.output, 0, first, part.shape[0]);
+    return plan_float_product(plan, transposed(part), transposed(node.input(1)), output, std::nullopt);
+  };
+  const Tensor& weights = node.input(0);
+  return weights.block_size == 1 ? multiply(weights, 0) : for_each_decoded_part(plan, weights, 0, multiply);
 }
 
 constexpr OpRow rows[] = {{Op::out_prod, 2, 0, plan_outer_product}};

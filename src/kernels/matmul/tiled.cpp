@@ -4,7 +4,7 @@
 namespace sickle {
 namespace {
 
-using TiledFormats = QuantizedFormats::With<F16, BF16>;
+using TiledFormats = QuantizedFormats::With<F16, BF16, F8_E4M3>;
 
 // Each width of each format costs seconds to compile, so only these have them all.
 using CommonFormats = QuantizedCacheFormats::With<Q4_K, Q5_K, Q6_K, F16, BF16>;
@@ -71,7 +71,7 @@ bool plan_on_shared_input(Plan& plan, const Product& product, std::span<const Pr
 
   Tiling tiling = launches.front().tiling;
   if (columns.routed) tiling.sort_by_expert(plan, columns);
-  const StageOrder order{.by_runs = !is_float(leader.type)};
+  const StageOrder order{.by_runs = QuantizedFormats::contains(leader.type)};
   const int stages = ceil_div(columns.depth(), order.depth());
   const int64_t tile_bytes = int64_t{tiling.width} * stages * order.steps() * Panel::line_bytes;
   const int rounds = ceil_div(tiling.tiles, std::max<int>(Plan::scratch_budget / tile_bytes, 1));
@@ -99,7 +99,9 @@ bool plan_on_shared_input(Plan& plan, const Product& product, std::span<const Pr
 
 bool plan_tiled_product(Plan& plan, const Product& product) {
   if (!plan.caps().has_tiles || product.ends_in_heads()) return false;
-  const auto share_input = [](Type a, Type b) { return a == b || (!is_float(a) && !is_float(b)); };
+  const auto share_input = [](Type a, Type b) {
+    return a == b || (QuantizedFormats::contains(a) && QuantizedFormats::contains(b));
+  };
   return for_each_run(product.projections, share_input,
                       [&](std::span<const Projection> run) { return plan_on_shared_input(plan, product, run); });
 }

@@ -129,7 +129,7 @@ class StepDecoder {
       const Slice& scaled = both[F::pairs_share_scale ? 0 : step % 2];
       return to_pairs<F, precision>({both[step % 2].codes, scaled.scale, scaled.offset});
     } else {
-      return load<SlicePairs>(rows_[side] + order_of<F>.slice(lane_, step) * sizeof(SlicePairs));
+      return load_pairs<F>(rows_[side], order_of<F>.slice(lane_, step));
     }
   }
 
