@@ -18,13 +18,24 @@ if(NOT reference)
 endif()
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support OBJECT ${support})
+target_include_directories(test_support PUBLIC .)
+target_compile_options(test_support PUBLIC -O1)
+target_link_libraries(test_support PUBLIC ggml-sycl_parts "${reference}" GTest::gmock ${CMAKE_DL_LIBS})
+
+function(sickle_add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  # The exports are the functions that support/fault.cpp takes the place of.
+  set_target_properties(${name} PROPERTIES BUILD_RPATH "$ORIGIN/../lib;${SICKLE_TOOLCHAIN}/lib" ENABLE_EXPORTS ON)
+  add_dependencies(${name} ggml-sycl)
+endfunction()
+
 file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ops/*.cpp plugin/*.cpp)
-add_executable(sickle_tests ${support} ${files})
-target_include_directories(sickle_tests PRIVATE .)
-target_compile_options(sickle_tests PRIVATE -O1)
-target_link_libraries(sickle_tests PRIVATE ggml-sycl_parts "${reference}" GTest::gmock ${CMAKE_DL_LIBS})
-set_property(TARGET sickle_tests PROPERTY BUILD_RPATH "$ORIGIN/../lib" "${SICKLE_TOOLCHAIN}/lib")
-add_dependencies(sickle_tests ggml-sycl)
+sickle_add_test_program(sickle_tests ${files})
+set_source_files_properties(plugin/faults.cpp PROPERTIES INCLUDE_DIRECTORIES "${SICKLE_CUDA_INCLUDE}" COMPILE_DEFINITIONS
+  "STAND_IN_DRIVER=\"$<TARGET_FILE:stand_in_driver>\";MATCHING_ADAPTER=\"$<TARGET_FILE:matching_adapter>\"")
+add_dependencies(sickle_tests stand_in_driver matching_adapter)
 
 # An entry for each file, not for each case: the CPU device compiles its kernels anew in every process.
 foreach(file ${files})

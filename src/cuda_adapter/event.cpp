@@ -5,10 +5,10 @@
 namespace sickle::cuda_adapter {
 namespace {
 
-CUevent make_marker() {
+Owned<CUevent, &Driver::cuEventDestroy> make_marker(Device& device) {
   CUevent marker = nullptr;
   driver().cuEventCreate(&marker, CU_EVENT_DISABLE_TIMING);
-  return marker;
+  return {marker, {&device}};
 }
 
 void wait(uint32_t count, Event* const* events) {
@@ -33,8 +33,19 @@ ur_result_t describe(Event& event, ur_event_info_t key, Answer answer) {
   switch (key) {
     case UR_EVENT_INFO_COMMAND_EXECUTION_STATUS: return answer.value<ur_event_status_t>(status(event));
     case UR_EVENT_INFO_REFERENCE_COUNT: return answer.value<uint32_t>(event.references);
+    case UR_EVENT_INFO_CONTEXT:
+      return event.importer ? answer.value<ur_context_handle_t>(event.importer) : Answer::unknown_key;
     default: return Answer::unknown_key;
   }
+}
+
+// The native handle is the event itself: a bare CUevent would not tell its card, nor keep itself alive.
+void export_event(Event* event, ur_native_handle_t* native) { *native = reinterpret_cast<ur_native_handle_t>(event); }
+
+void import_event(ur_native_handle_t native, ur_context_handle_t context, const ur_event_native_properties_t*,
+                  Event** event) {
+  if (!native) throw Error("only an event that was enqueued can be imported");
+  *event = new Event(*reinterpret_cast<const Event*>(native), context);
 }
 
 }  // namespace
@@ -43,13 +54,15 @@ void add_event_entries(DispatchTable& table) {
   SICKLE_IMPLEMENT(table, urEventRetain, retain);
   SICKLE_IMPLEMENT(table, urEventRelease, release);
   SICKLE_IMPLEMENT(table, urEventWait, wait);
+  SICKLE_IMPLEMENT(table, urEventGetNativeHandle, export_event);
+  SICKLE_IMPLEMENT(table, urEventCreateWithNativeHandle, import_event);
   SICKLE_IMPLEMENT(table, urEventGetInfo, get_info<describe>);
 }
 
 }  // namespace sickle::cuda_adapter
 
 ur_event_handle_t_::ur_event_handle_t_(ur_device_handle_t_& device, CUstream stream)
-    : device(device), stream(stream), marker(sickle::cuda_adapter::make_marker(), {&device}) {
+    : device(device), stream(stream), marker(sickle::cuda_adapter::make_marker(device)) {
   sickle::cuda_adapter::driver().cuEventRecord(marker.get(), stream);
 }
 

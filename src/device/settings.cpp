@@ -13,9 +13,11 @@ namespace {
 // Each of these gives what it would have accepted, or nothing if it did accept the text.
 std::string_view parse(std::string_view text, bool& value) {
   const std::string word = lower_case(text);
-  value = word == "1" || word == "on" || word == "true" || word == "yes";
+  const bool on = word == "1" || word == "on" || word == "true" || word == "yes";
   const bool off = word == "0" || word == "off" || word == "false" || word == "no";
-  return value || off ? "" : "1, on, true, yes, 0, off, false or no";
+  if (!on && !off) return "1, on, true, yes, 0, off, false or no";
+  value = on;
+  return "";
 }
 
 std::string_view parse(std::string_view text, int& value) {
@@ -63,6 +65,10 @@ constexpr Setting table[] = {
      "Makes the CPU device run the kernels of a GPU without matrix units, in place of its own. It is very slow, and is "
      "for testing those kernels without a GPU.",
      into<&Settings::gpu_schedule>},
+    {"SICKLE_PEER_COPIES", "on",
+     "Lets NVIDIA cards copy straight to each other. Off, their copies go through the host, as those of other devices "
+     "do.",
+     into<&Settings::peer_copies>},
     {"SICKLE_PROFILE", "none", "The file that a trace of the kernels is written to, for Perfetto.",
      into<&Settings::profile>},
     {"SICKLE_REPLAY", "on, but off under OpenCL",

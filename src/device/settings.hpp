@@ -15,6 +15,7 @@ struct Settings {
   bool exclusive = false;
   bool no_pinned = false;
   bool gpu_schedule = false;
+  bool peer_copies = true;
   std::filesystem::path profile;  // empty when off
   std::optional<bool> replay;     // empty leaves it to the device
   int virtual_devices = 1;

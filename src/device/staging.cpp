@@ -65,11 +65,11 @@ void Staging::add(std::byte* to, const void* from, size_t bytes) {
 void Staging::flush(Queue& queue) {
   if (count_ == 0) return;
   const Deliver deliver{pinned_, writes_[0].begin / chunk_bytes, writes_};
-  // Dropped even if the launch fails, since their destinations may be freed before the next one.
-  writes_ = {};
-  count_ = 0;
   constexpr int group_size = 128;
   enqueue<Bounds{}>(queue, {(used_ / chunk_bytes - deliver.first_chunk) / group_size + 1, group_size}, deliver);
+  // Only now: the host was told long ago that these writes are done, so a failed launch must be made again.
+  writes_ = {};
+  count_ = 0;
 }
 
 }  // namespace sickle

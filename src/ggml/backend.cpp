@@ -15,8 +15,8 @@ struct Backend : ggml_backend {
   static Backend& of(ggml_backend* backend) { return *static_cast<Backend*>(backend); }
 
   uint64_t answered_failures = HostDevice::of(device).answered_failures();
-  std::shared_ptr<Engine> engine;  // from the first graph on: some backends only ever upload
-  ProgramCache programs;
+  Fleet fleet;
+  ProgramCache programs{HostDevice::of(device), fleet};
   bool is_reading = false;  // a read may still be on its way to the host's memory
 };
 
@@ -32,26 +32,45 @@ void on_device(ggml_backend* backend, const Work& work) {
   device.attempt_or_remember([&] { work(device.core); });
 }
 
+// Only memory that the device has pinned can be left to its queue. Other transfers finish with the host's side at once.
 void write(ggml_backend* backend, ggml_tensor* tensor, const void* from, size_t offset, size_t bytes) {
-  on_device(backend, [&](Device& device) {
-    // A small write takes its bytes at once, which is too early if an earlier read is to supply them.
-    if (bytes <= Device::small_write && !Backend::of(backend).is_reading)
-      device.write(bytes_of(tensor, offset), from, bytes);
+  HostDevice& device = HostDevice::of(backend->device);
+  const bool is_reading = Backend::of(backend).is_reading;
+  if (!device.holds(*tensor)) {
+    ggml_backend_synchronize(backend);
+    ggml_backend_tensor_set(tensor, from, offset, bytes);
+    return;
+  }
+  std::byte* to = bytes_of(tensor, offset);
+  device.overwrite(to, bytes, [&] {
+    // A small write is cheapest if it takes its bytes now, which is too early if an earlier read is to supply them.
+    if ((bytes > Device::small_write || is_reading) && device.core.has_pinned(from))
+      device.core.copy(to, from, bytes);
     else
-      device.copy(bytes_of(tensor, offset), from, bytes);
+      device.core.write(to, from, bytes);
   });
 }
 
 void read(ggml_backend* backend, const ggml_tensor* tensor, void* to, size_t offset, size_t bytes) {
+  if (!HostDevice::of(backend->device).holds(*tensor)) {
+    ggml_backend_synchronize(backend);
+    ggml_backend_tensor_get(tensor, to, offset, bytes);
+    return;
+  }
   Backend::of(backend).is_reading = true;
-  on_device(backend, [&](Device& device) { device.copy(to, bytes_of(tensor, offset), bytes); });
+  on_device(backend, [&](Device& device) {
+    if (device.has_pinned(to))
+      device.copy(to, bytes_of(tensor, offset), bytes);
+    else
+      device.read(to, bytes_of(tensor, offset), bytes);
+  });
 }
 
+// A device's backends share its queue, so the buffer's copy is in order with both of these.
 bool copy(ggml_backend* source, ggml_backend* destination, const ggml_tensor* from, ggml_tensor* to) {
-  const HostDevice& owner = HostDevice::of(destination->device);
-  if (source->device != destination->device || !owner.holds(*from) || !owner.holds(*to)) return false;
-  on_device(destination, [&](Device& device) { device.copy(to->data, from->data, ggml_nbytes(from)); });
-  return true;
+  return is_ours(source) && HostDevice::of(source->device).holds(*from) &&
+         HostDevice::of(destination->device).holds(*to) &&
+         owner_of(*to)->buffer->table.copy(owner_of(*to)->buffer, from, to);
 }
 
 void synchronize(ggml_backend* backend) {
@@ -66,8 +85,8 @@ ggml_status compute(ggml_backend* handle, ggml_cgraph* graph) {
   if (device.answer_failures(backend.answered_failures)) return status;
   device.attempt([&] {
     try {
-      if (!backend.engine) backend.engine = device.engine();
-      backend.engine->run(backend.programs.program_for(*graph));
+      device.check_weights(*graph);
+      for (const auto& step : backend.programs.routine_for(*graph)) step();
       status = GGML_STATUS_SUCCESS;
     } catch (const OutOfMemory&) {
       status = GGML_STATUS_ALLOC_FAILED;

@@ -17,52 +17,52 @@ void* base_of(ggml_backend_buffer* buffer) { return static_cast<Memory*>(buffer-
 size_t alignment_of(ggml_backend_buffer_type*) { return Device::alignment; }
 
 template <class Work>
-void on_device(ggml_backend_buffer* buffer, const Work& work) {
-  HostDevice& device = HostDevice::of(buffer->type->device);
-  device.attempt_or_remember([&] { work(device.core); });
+void overwrite(ggml_backend_buffer* buffer, void* start, size_t bytes, const Work& work) {
+  HostDevice& device = HostDevice::of(*buffer);
+  device.overwrite(start, bytes, [&] { work(device.core, start); });
 }
 
 // A device does everything in order, so only what touches the host's memory has to be waited for.
 void fill(ggml_backend_buffer* buffer, ggml_tensor* tensor, uint8_t value, size_t offset, size_t bytes) {
-  on_device(buffer, [&](Device& device) { device.fill(bytes_of(tensor, offset), value, bytes); });
+  overwrite(buffer, bytes_of(tensor, offset), bytes, [&](Device& device, void* to) { device.fill(to, value, bytes); });
 }
 
 void clear(ggml_backend_buffer* buffer, uint8_t value) {
-  on_device(buffer, [&](Device& device) { device.fill(base_of(buffer), value, buffer->bytes); });
+  const size_t bytes = buffer->bytes;
+  overwrite(buffer, base_of(buffer), bytes, [&](Device& device, void* to) { device.fill(to, value, bytes); });
 }
 
 void write(ggml_backend_buffer* buffer, ggml_tensor* tensor, const void* from, size_t offset, size_t bytes) {
-  on_device(buffer, [&](Device& device) { device.write(bytes_of(tensor, offset), from, bytes); });
+  overwrite(buffer, bytes_of(tensor, offset), bytes, [&](Device& device, void* to) { device.write(to, from, bytes); });
 }
 
 void read(ggml_backend_buffer* buffer, const ggml_tensor* tensor, void* to, size_t offset, size_t bytes) {
-  on_device(buffer, [&](Device& device) { device.read(to, bytes_of(tensor, offset), bytes); });
-}
-
-void read_rows(ggml_backend_buffer* buffer, const ggml_tensor* tensor, void* to, size_t offset, size_t row_bytes,
-               size_t rows, size_t tensor_stride, size_t host_stride) {
-  on_device(buffer, [&](Device& device) {
-    for (size_t row = 0; row < rows; ++row)
-      device.copy(static_cast<std::byte*>(to) + row * host_stride, bytes_of(tensor, offset + row * tensor_stride),
-                  row_bytes);
-    device.synchronize();
-  });
+  HostDevice& device = HostDevice::of(*buffer);
+  device.attempt_or_remember([&] { device.core.read(to, bytes_of(tensor, offset), bytes); });
 }
 
 // ggml takes what this declines through the host's memory.
 bool copy(ggml_backend_buffer* buffer, const ggml_tensor* from, ggml_tensor* to) {
-  if (!HostDevice::of(buffer->type->device).holds(*from)) return false;
-  on_device(buffer, [&](Device& device) { device.copy(to->data, from->data, ggml_nbytes(from)); });
+  const HostDevice* source = HostDevice::holder_of(*from);
+  if (!source) return false;
+  const size_t bytes = ggml_nbytes(from);
+  overwrite(buffer, to->data, bytes,
+            [&](Device& device, void* start) { device.copy_from(source->core, start, from->data, bytes); });
   return true;
 }
 
+// What was lost of this buffer must not be held against the next one at its address.
+void free_device_buffer(ggml_backend_buffer* buffer) {
+  overwrite(buffer, base_of(buffer), buffer->bytes, [](Device&, void*) {});
+  free_buffer(buffer);
+}
+
 constexpr BufferTable device_buffer_table{
-    .free = free_buffer,
+    .free = free_device_buffer,
     .base = base_of,
     .fill = fill,
     .write = write,
     .read = read,
-    .read_rows = read_rows,
     .copy = copy,
     .clear = clear,
 };
@@ -82,11 +82,8 @@ constexpr BufferTable pinned_buffer_table{
 ggml_backend_buffer* allocate_on_device(ggml_backend_buffer_type* type, size_t bytes) {
   const HostDevice& device = HostDevice::of(type->device);
   ggml_backend_buffer* buffer = nullptr;
-  device.attempt([&] {
-    Memory memory = device.core.allocate(bytes);
-    if (!memory) throw OutOfMemory(bytes);
-    buffer = ggml_backend_buffer_init(type, device_buffer_table, new Memory(std::move(memory)), bytes);
-  });
+  device.attempt(
+      [&] { buffer = ggml_backend_buffer_init(type, device_buffer_table, new Memory(device.allocate(bytes)), bytes); });
   return buffer;
 }
 

@@ -6,6 +6,8 @@
 #include "ggml/codebooks.hpp"
 #include "ggml/lower.hpp"
 #include "ggml/message.hpp"
+#include "ggml/routine.hpp"
+#include "ggml/split_buffers.hpp"
 #include "ggml/tensors.hpp"
 
 namespace sickle::plugin {
@@ -46,9 +48,14 @@ bool supports(ggml_backend_device* handle, const ggml_tensor* tensor) {
   bool supported = false;
   device.attempt([&] {
     Node node;
-    supported = lower_node(*tensor, node) && Engine::supports(node, device.core.info().caps);
+    supported = suits_its_buffers(*tensor, device) && lower_node(*tensor, node) &&
+                Engine::supports(node, device.core.info().caps);
   });
   return supported;
+}
+
+bool can_use(ggml_backend_device* handle, ggml_backend_buffer_type* type) {
+  return type == &HostDevice::of(handle).device_memory || (is_split(type) && type->device == handle);
 }
 
 // Whether there are enough tokens to pay for copying the op's weights from the host, on every run.
@@ -74,8 +81,7 @@ constexpr DeviceTable device_table{
     .buffer_type = [](ggml_backend_device* handle) { return &HostDevice::of(handle).device_memory; },
     .host_buffer_type = host_buffer_type,
     .supports = supports,
-    .can_use = [](ggml_backend_device* handle,
-                  ggml_backend_buffer_type* type) { return type == &HostDevice::of(handle).device_memory; },
+    .can_use = can_use,
     .wants_to_offload = wants_to_offload,
     .new_event = new_event,
     .free_event = [](ggml_backend_device*, ggml_backend_event* event) { free_event(event); },
@@ -93,9 +99,27 @@ HostDevice::HostDevice(ggml_backend_reg& registry, Device& core, size_t index)
       device_memory{device_memory_table, this},
       pinned_memory{pinned_memory_table, this} {}
 
-bool HostDevice::holds(const ggml_tensor& tensor) const {
+HostDevice* HostDevice::holder_of(const ggml_tensor& tensor) {
   const ggml_backend_buffer* buffer = owner_of(tensor)->buffer;
-  return buffer && buffer->type == &device_memory;
+  return buffer && buffer->type->table.allocate == device_memory_table.allocate ? &of(*buffer) : nullptr;
+}
+
+std::shared_ptr<std::byte> HostDevice::allocate(size_t bytes) const {
+  auto memory = core.allocate(bytes);
+  if (!memory) throw OutOfMemory(bytes);
+  return memory;
+}
+
+void HostDevice::check_weights(ggml_cgraph& graph) {
+  if (lost_.empty()) return;
+  for (const ggml_tensor* node : nodes_of(graph)) {
+    for (const ggml_tensor* source : node->src) {
+      const ggml_backend_buffer* buffer = source ? owner_of(*source)->buffer : nullptr;
+      if (buffer && buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
+          lost_.overlaps({source->data, ggml_nbytes(source)}))
+        throw std::runtime_error(message("the weights '", source->name, "' failed to reach the device"));
+    }
+  }
 }
 
 std::shared_ptr<Engine> HostDevice::engine() {

@@ -8,6 +8,7 @@
 
 #include "device/device.hpp"
 #include "device/log.hpp"
+#include "ggml/lost_bytes.hpp"
 #include "ggml/release.hpp"
 #include "graph/engine.hpp"
 
@@ -19,8 +20,14 @@ class HostDevice : public ggml_backend_device {
   HostDevice(ggml_backend_reg& registry, Device& core, size_t index);
 
   static HostDevice& of(ggml_backend_device* device) { return *static_cast<HostDevice*>(device); }
+  static HostDevice& of(const ggml_backend_buffer& buffer) { return of(buffer.type->device); }
 
-  [[nodiscard]] bool holds(const ggml_tensor& tensor) const;
+  // The device whose own memory has the tensor, or null.
+  static HostDevice* holder_of(const ggml_tensor& tensor);
+  [[nodiscard]] bool holds(const ggml_tensor& tensor) const { return holder_of(tensor) == this; }
+
+  // Throws OutOfMemory.
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(size_t bytes) const;
 
   // The device's backends share one, and its memory goes with the last of them.
   std::shared_ptr<Engine> engine();
@@ -43,6 +50,24 @@ class HostDevice : public ggml_backend_device {
     if (!attempt(work)) ++failures_;
   }
 
+  // The same, for work that replaces these bytes. A host may overlook one failed graph, such as its warm-up, so if they
+  // are weights, every graph that reads them fails until they are replaced.
+  template <class Work>
+  void overwrite(const void* start, size_t bytes, const Work& work) noexcept {
+    attempt_or_remember([&] {
+      try {
+        work();
+      } catch (...) {
+        lost_.add({start, bytes});
+        throw;
+      }
+      lost_.remove({start, bytes});
+    });
+  }
+
+  // Throws if the graph reads weights that never arrived.
+  void check_weights(ggml_cgraph& graph);
+
   // Each backend keeps a count of the failures that it has answered for. A new one inherits those that none has.
   [[nodiscard]] uint64_t answered_failures() const { return answered_failures_; }
   [[nodiscard]] bool answer_failures(uint64_t& answered);
@@ -55,6 +80,7 @@ class HostDevice : public ggml_backend_device {
   void report(const std::exception& error) const noexcept;
 
   std::atomic<uint64_t> failures_, answered_failures_;
+  LostBytes lost_;
   std::mutex engine_mutex_;
   std::weak_ptr<Engine> engine_;
 };

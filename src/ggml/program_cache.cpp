@@ -4,14 +4,14 @@
 #include <cstring>
 
 #include "ggml/flow.hpp"
-#include "ggml/lower.hpp"
 #include "ggml/tensors.hpp"
 
 namespace sickle::plugin {
 
-ProgramCache::Entry::Entry(ggml_cgraph& graph) : node_count(nodes_of(graph).size()), uid(graph.uid()) {
+ProgramCache::Entry::Entry(ggml_cgraph& graph, HostDevice& device, Fleet& fleet)
+    : node_count(nodes_of(graph).size()), uid(graph.uid()) {
   const Flow flow(graph);
-  program = Engine::compile(lower_graph(graph, flow));
+  routine = compile_routine(graph, flow, device, fleet);
   escapes = flow.escapes();
   tensors.assign(nodes_of(graph).begin(), nodes_of(graph).end());
   tensors.insert(tensors.end(), flow.outsiders().begin(), flow.outsiders().end());
@@ -30,18 +30,18 @@ bool ProgramCache::Entry::matches(ggml_cgraph& graph) {
   return true;
 }
 
-Program& ProgramCache::program_for(ggml_cgraph& graph) {
+const Routine& ProgramCache::routine_for(ggml_cgraph& graph) {
   const auto match = std::ranges::find_if(entries_, [&](Entry& entry) { return entry.matches(graph); });
   if (match != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, match);
-    return *match->program;
+    return match->routine;
   }
-  tensor_count_ += entries_.emplace_front(graph).tensors.size();
+  tensor_count_ += entries_.emplace_front(graph, device_, fleet_).tensors.size();
   while (entries_.size() > max_programs || (tensor_count_ > max_tensors && entries_.size() > 1)) {
     tensor_count_ -= entries_.back().tensors.size();
     entries_.pop_back();
   }
-  return *entries_.front().program;
+  return entries_.front().routine;
 }
 
 }  // namespace sickle::plugin

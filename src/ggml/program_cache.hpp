@@ -3,11 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <list>
-#include <memory>
 #include <vector>
 
-#include "ggml/release.hpp"
-#include "graph/engine.hpp"
+#include "ggml/routine.hpp"
 
 namespace sickle::plugin {
 
@@ -18,15 +16,17 @@ class ProgramCache {
   static constexpr size_t max_programs = 512;
   static constexpr size_t max_tensors = 32 << 10;
 
-  // Compiles the graph unless it is just as it once was. The program lasts until the next call.
-  Program& program_for(ggml_cgraph& graph);
+  ProgramCache(HostDevice& device, Fleet& fleet) : device_(device), fleet_(fleet) {}
+
+  // Compiles the graph unless it is just as it once was. The routine lasts until the next call.
+  const Routine& routine_for(ggml_cgraph& graph);
 
  private:
   // All of a tensor that comes before its name: type, shape, strides, op, parameters, flags, sources and address.
   using Fields = std::array<uint64_t, offsetof(ggml_tensor, name) / sizeof(uint64_t)>;
 
   struct Entry {
-    explicit Entry(ggml_cgraph& graph);
+    Entry(ggml_cgraph& graph, HostDevice& device, Fleet& fleet);
     bool matches(ggml_cgraph& graph);
 
     size_t node_count;
@@ -34,9 +34,11 @@ class ProgramCache {
     std::vector<Fields> fields;
     std::vector<bool> escapes;
     uint64_t uid;
-    std::shared_ptr<Program> program;
+    Routine routine;
   };
 
+  HostDevice& device_;
+  Fleet& fleet_;
   std::list<Entry> entries_;  // the latest first
   size_t tensor_count_ = 0;
 };

@@ -5,8 +5,9 @@
 #include <deque>
 #include <string_view>
 
+#include "ggml/all_reduce.hpp"
 #include "ggml/backend.hpp"
-#include "ggml/host_device.hpp"
+#include "ggml/split_buffers.hpp"
 
 namespace sickle::plugin {
 namespace {
@@ -49,16 +50,22 @@ ggml_backend_device* device_at(size_t index) {
   return nullptr;
 }
 
-// llama.cpp goes on with the device's own memory when given no buffer type, but fails if it cannot even ask.
-ggml_backend_buffer_type* decline_split_by_rows(int /*main_device*/, const float* /*shares*/) {
-  static std::once_flag told;
-  std::call_once(told, log, Level::warning, "splitting by layers, not by rows; -sm tensor divides each layer");
-  return nullptr;
+template <ShareOrder order>
+ggml_backend_buffer_type* split_memory_at(int main_device, const float* proportions) {
+  auto* handle = device_at(main_device);
+  return handle ? split_memory(HostDevice::of(handle), proportions, order) : nullptr;
 }
 
 void* find_function(ggml_backend_reg*, const char* name) {
-  const bool is_split = std::string_view(name) == "ggml_backend_split_buffer_type";
-  return is_split ? reinterpret_cast<void*>(decline_split_by_rows) : nullptr;
+  const std::pair<std::string_view, void*> functions[] = {
+      {"ggml_backend_split_buffer_type", reinterpret_cast<void*>(split_memory_at<ShareOrder::requests>)},
+      {"ggml_backend_comm_init", reinterpret_cast<void*>(new_communicator)},
+      {"ggml_backend_comm_free", reinterpret_cast<void*>(free_communicator)},
+      {"ggml_backend_comm_allreduce_tensor", reinterpret_cast<void*>(all_reduce)},
+  };
+  for (const auto& [known, function] : functions)
+    if (known == name) return function;
+  return nullptr;
 }
 
 constexpr RegistryTable registry_table{
@@ -81,6 +88,16 @@ Registry::Registry() : ggml_backend_reg{plugin::api_version, registry_table} {
 }  // namespace sickle::plugin
 
 using sickle::plugin::device_at;
+
+// Each release's header declares one of these two, and so exports it.
+ggml_backend_buffer_type_t ggml_backend_sycl_split_buffer_type(int main_device,  // NOLINT(misc-use-internal-linkage)
+                                                               const float* tensor_split) {
+  return sickle::plugin::split_memory_at<sickle::plugin::ShareOrder::device_numbers>(main_device, tensor_split);
+}
+
+ggml_backend_buffer_type_t ggml_backend_sycl_split_buffer_type(const float* tensor_split) {
+  return ggml_backend_sycl_split_buffer_type(0, tensor_split);
+}
 
 extern "C" {
 
@@ -115,6 +132,16 @@ ggml_backend_buffer_type_t ggml_backend_sycl_buffer_type(int device) {
 ggml_backend_buffer_type_t ggml_backend_sycl_host_buffer_type() {
   auto* pinned = ggml_backend_sycl_get_device_count() > 0 ? ggml_backend_dev_host_buffer_type(device_at(0)) : nullptr;
   return pinned ? pinned : ggml_backend_cpu_buffer_type();
+}
+
+GGML_BACKEND_API void* ggml_backend_sycl_comm_init(ggml_backend_t* backends, size_t n_backends) {
+  return sickle::plugin::new_communicator(backends, n_backends);
+}
+
+GGML_BACKEND_API void ggml_backend_sycl_comm_free(void* comm_ctx) { sickle::plugin::free_communicator(comm_ctx); }
+
+GGML_BACKEND_API bool ggml_backend_sycl_comm_allreduce_tensor(void* comm_ctx, ggml_tensor** tensors) {
+  return sickle::plugin::all_reduce(comm_ctx, tensors);
 }
 
 void ggml_backend_sycl_print_sycl_devices() {

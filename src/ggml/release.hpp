@@ -57,19 +57,15 @@ struct BufferTypeTable {
   bool (*is_host)(ggml_backend_buffer_type*);
 };
 
-using ReadRows = void (*)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t row_bytes,
-                          size_t rows, size_t tensor_stride, size_t host_stride);
-
 // For the empty transfers of several rows or tensors, ggml loops over them itself.
 struct BufferTable {
   void (*free)(ggml_backend_buffer*);
   void* (*base)(ggml_backend_buffer*);
-  void* prepare_tensor;
+  ggml_status (*prepare_tensor)(ggml_backend_buffer*, ggml_tensor*);
   void (*fill)(ggml_backend_buffer*, ggml_tensor*, uint8_t value, size_t offset, size_t bytes);
   void (*write)(ggml_backend_buffer*, ggml_tensor*, const void* from, size_t offset, size_t bytes);
   void (*read)(ggml_backend_buffer*, const ggml_tensor*, void* to, size_t offset, size_t bytes);
-  [[no_unique_address]] SlotIf<has_row_transfers, void*> write_rows;
-  [[no_unique_address]] SlotIf<has_row_transfers, ReadRows> read_rows;
+  [[no_unique_address]] SlotIf<has_row_transfers, std::array<void*, 2>> write_and_read_rows;
   bool (*copy)(ggml_backend_buffer*, const ggml_tensor* from, ggml_tensor* to);
   void (*clear)(ggml_backend_buffer*, uint8_t value);
   void* reset;

@@ -15,7 +15,7 @@ struct Program {
   Graph graph;
   std::vector<Step> steps;
   std::vector<Launch> launches;
-  size_t planned_scratch_bytes = SIZE_MAX;  // the scratch only grows, so its size tells whether it has moved
+  int scratch_moves = -1;  // the engine's count when this was planned
   int runs = 0;
   std::shared_ptr<Recording> recording;
   std::shared_ptr<std::byte> start_times;  // when profiling a device that has a clock
@@ -69,6 +69,9 @@ void Engine::plan(Program& program) {
   Plan plan(device_.info().caps, workspace, written);
   program.steps = plan_steps(plan, program.graph);
   if (plan.scratch_bytes() > scratch_bytes_) {
+    ++scratch_moves_;
+    scratch_bytes_ = 0;
+    scratch_.reset();  // first, so that the device never holds both
     scratch_ = allocate_or_throw(device_, plan.scratch_bytes());
     scratch_bytes_ = plan.scratch_bytes();
     this->plan(program);
@@ -79,7 +82,7 @@ void Engine::plan(Program& program) {
     program.start_times = allocate_or_throw(device_, plan.launches().size() * sizeof(uint64_t));
   }
   program.launches = std::move(plan.launches());
-  program.planned_scratch_bytes = scratch_bytes_;
+  program.scratch_moves = scratch_moves_;
   if (settings().debug) log_plan(program);
 }
 
@@ -89,10 +92,13 @@ void Engine::enqueue(Program& program) {
     for (const Launch& launch : program.launches) launch.enqueue(queue, start_time ? start_time++ : nullptr);
   };
   if (++program.runs == 2 && program.launches.size() > 1) program.recording = device_.record(launch_all);
-  if (program.recording)
-    device_.replay(*program.recording);
-  else
+  // A recording that fails, perhaps for want of memory, is not kept.
+  if (auto recording = std::move(program.recording)) {
+    device_.replay(*recording);
+    program.recording = std::move(recording);
+  } else {
     device_.submit(launch_all);
+  }
 }
 
 // Kernels note their own start where they can, so that a profile shows overlapped launches as they really run.
@@ -117,7 +123,7 @@ void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_poin
 void Engine::run(Program& program) {
   const auto called = ProfileClock::now();
   const std::scoped_lock lock(mutex_);
-  if (program.planned_scratch_bytes != scratch_bytes_) plan(program);
+  if (program.scratch_moves != scratch_moves_) plan(program);
   if (settings().profile.empty())
     enqueue(program);
   else

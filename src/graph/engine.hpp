@@ -40,6 +40,7 @@ class SICKLE_API Engine {
   std::mutex mutex_;
   std::shared_ptr<std::byte> codebooks_, counters_, tables_, scratch_;
   size_t scratch_bytes_ = 0;
+  int scratch_moves_ = 0;
 };
 
 }  // namespace sickle

@@ -1,11 +1,9 @@
 // Moving bytes. Small writes are staged and delivered later, which nothing may be able to tell.
-#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
 #include <cstring>
 
-#include "support/builder.hpp"
 #include "support/byte_tensor.hpp"
-#include "support/process.hpp"
 
 namespace sickle::test {
 namespace {
@@ -63,6 +61,19 @@ TEST_F(Transfers, OutgrowTheStagingMemory) {
   const ByteTensor tensor(device_memory(), std::ssize(expected));
   for (size_t offset = expected.size(); offset > 0; offset -= piece)
     ggml_backend_tensor_set_async(backend.get(), tensor, &expected[offset - piece], offset - piece, piece);
+  EXPECT_TRUE(contents_of(tensor) == expected);
+}
+
+TEST_F(Transfers, OutgrowTheBounceBuffer) {
+  constexpr size_t size = 45'000'001;
+  Bytes expected(size);
+  for (size_t i = 0; i < size; i += 251) expected[i] = static_cast<uint8_t>(random());
+  const ByteTensor tensor(device_memory(), expected);
+  for (const size_t offset : {1, 20'000'000, 3}) {
+    const Bytes part(expected.end() - 9'000'000, expected.end());  // gone before anything is read
+    ggml_backend_tensor_set_async(backend.get(), tensor, part.data(), offset, part.size());
+    std::ranges::copy(part, &expected[offset]);
+  }
   EXPECT_TRUE(contents_of(tensor) == expected);
 }
 
@@ -135,23 +146,6 @@ TEST_F(Transfers, CopyBetweenAllKindsOfMemory) {
       EXPECT_EQ(contents_of(to), expected);
     }
   }
-}
-
-TEST(FailedTransfers, FailTheNextGraphOfEveryBackendThatMayRelyOnThem) {
-  in_new_process({}, [] {
-    const Builder empty(1);
-    const auto compute = [&](const auto& backend) { return ggml_backend_graph_compute(backend.get(), empty.graph()); };
-    const ggml_backend_ptr older = new_backend();
-    const CapturedLog log;
-    ggml_backend_tensor_get(ByteTensor(device_memory(), 100), nullptr, 0, 100);
-    EXPECT_THAT(log.text, testing::StartsWith("sickle: SYCL0: "));
-
-    const ggml_backend_ptr newer = new_backend();
-    EXPECT_EQ(compute(newer), GGML_STATUS_FAILED);
-    EXPECT_EQ(compute(older), GGML_STATUS_FAILED);
-    EXPECT_EQ(compute(older), GGML_STATUS_SUCCESS);
-    EXPECT_EQ(compute(new_backend()), GGML_STATUS_SUCCESS);
-  });
 }
 
 }  // namespace

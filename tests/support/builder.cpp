@@ -10,6 +10,19 @@ Fill default_fill(ggml_type type) {
   return is_integer ? constant(0) : uniform();
 }
 
+void fill_from_stock(ggml_tensor* tensor, double limit, Random& random) {
+  constexpr int64_t spare_blocks = 255;
+  static std::map<std::pair<ggml_type, double>, std::vector<char>> stocks;
+  std::vector<char>& stock = stocks[{tensor->type, limit}];
+  const size_t block_bytes = ggml_type_size(tensor->type);
+  if (stock.size() < ggml_nbytes(tensor) + spare_blocks * block_bytes) {
+    Random same(1);  // so that a longer stock starts as the shorter one did
+    const int64_t count = ggml_nelements(tensor) + spare_blocks * ggml_blck_size(tensor->type);
+    stock = encode(tensor->type, count, uniform(-limit, limit)({count}, same));
+  }
+  ggml_backend_tensor_set(tensor, &stock[random.between(0, spare_blocks) * block_bytes], 0, ggml_nbytes(tensor));
+}
+
 }  // namespace
 
 Builder::Builder(uint64_t seed)
@@ -18,6 +31,12 @@ Builder::Builder(uint64_t seed)
 ggml_tensor* Builder::tensor(ggml_type type, const Shape& shape, Fill fill) {
   ggml_tensor* leaf = ggml_new_tensor(*this, type, GGML_MAX_DIMS, shape.data());
   if (fill) fills_[leaf] = std::move(fill);
+  return leaf;
+}
+
+ggml_tensor* Builder::stock_tensor(ggml_type type, const Shape& shape, double limit) {
+  ggml_tensor* leaf = tensor(type, shape);
+  stock_limits_[leaf] = limit;
   return leaf;
 }
 
@@ -70,6 +89,10 @@ void Builder::fill_leaves(uint64_t seed) const {
     if (!is_leaf(tensor)) continue;
     Random contents(seeds());
     if (!tensor->data) continue;  // an input that the graph does not use
+    if (stock_limits_.contains(tensor)) {
+      fill_from_stock(tensor, stock_limits_.at(tensor), contents);
+      continue;
+    }
     const auto fill = fills_.find(tensor);
     set_values(tensor, (fill == fills_.end() ? default_fill(tensor->type) : fill->second)(shape_of(tensor), contents));
   }

@@ -18,6 +18,9 @@ class Builder {
   // A leaf. Without a fill, or if ggml made it, it holds numbers from -1 to 1, or zeros if they are integers.
   ggml_tensor* tensor(ggml_type type, const Shape& shape, Fill fill = {});
 
+  // The same with numbers from -limit to limit, cut from a stock that is quantized only once: for tests of many graphs.
+  ggml_tensor* stock_tensor(ggml_type type, const Shape& shape, double limit);
+
   // A view of that shape at a random offset in a larger leaf: dense rows, with random gaps after each dimension.
   ggml_tensor* strided(ggml_type type, const Shape& shape, Fill fill = {});
 
@@ -45,6 +48,7 @@ class Builder {
   ggml_context_ptr context_;
   ggml_cgraph* graph_;
   std::map<const ggml_tensor*, Fill> fills_;
+  std::map<const ggml_tensor*, double> stock_limits_;
   std::vector<ggml_tensor*> outputs_;
 };
 

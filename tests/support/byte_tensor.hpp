@@ -46,6 +46,13 @@ inline ggml_backend_buffer_type_t pinned_memory(size_t index = 0) {
   return ggml_backend_dev_host_buffer_type(device(index));
 }
 
+// As llama.cpp asks for it.
+inline ggml_backend_buffer_type_t split_memory(int main_device, std::vector<float> proportions) {
+  proportions.resize(16);
+  return registered<ggml_backend_split_buffer_type_t>("ggml_backend_split_buffer_type")(main_device,
+                                                                                        proportions.data());
+}
+
 inline size_t free_memory(size_t index = 0) {
   size_t free = 0;
   size_t total = 0;

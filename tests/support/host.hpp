@@ -12,6 +12,11 @@ void* plugin_function(const char* name);
 
 ggml_backend_reg_t registry();
 
+template <class Function>
+Function registered(const char* name) {
+  return reinterpret_cast<Function>(ggml_backend_reg_get_proc_address(registry(), name));
+}
+
 // Throws if there is no such device.
 ggml_backend_dev_t device(size_t index = 0);
 

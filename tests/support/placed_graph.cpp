@@ -93,14 +93,43 @@ std::vector<Values> PlacedGraph::run(bool node_by_node) {
       check(ggml_backend_graph_compute(backend_, single));
     }
   } else {
-    check(scheduler_ ? ggml_backend_sched_graph_compute(scheduler_.get(), graph())
-                     : ggml_backend_graph_compute(backend_, graph()));
+    check(enqueue());
+    ggml_backend_synchronize(backend_);
   }
-  for (const ggml_tensor* guard : guards_)
+  return results(outputs(), guards_);
+}
+
+ggml_status PlacedGraph::enqueue() {
+  return scheduler_ ? ggml_backend_sched_graph_compute_async(scheduler_.get(), graph())
+                    : ggml_backend_graph_compute_async(backend_, graph());
+}
+
+void PlacedGraph::start(ggml_tallocr& room) {
+  check(enqueue());
+  copies_.clear();
+  for (const auto& tensors : {outputs(), guards_}) {
+    for (const ggml_tensor* tensor : tensors) {
+      ggml_tensor& copy = copies_.emplace_back(*tensor);
+      copy.data = copy.view_src = nullptr;
+      copy.buffer = nullptr;
+      check(ggml_tallocr_alloc(&room, &copy));
+      ggml_backend_tensor_get_async(backend_, tensor, copy.data, 0, ggml_nbytes(tensor));
+    }
+  }
+}
+
+std::vector<Values> PlacedGraph::finish() {
+  std::vector<ggml_tensor*> all(copies_.size());
+  for (size_t i = 0; i < all.size(); ++i) all[i] = &copies_[i];
+  return results(std::span(all).first(outputs().size()), std::span(all).last(guards_.size()));
+}
+
+std::vector<Values> PlacedGraph::results(std::span<ggml_tensor* const> outputs, std::span<ggml_tensor* const> guards) {
+  for (const ggml_tensor* guard : guards)
     if (std::ranges::count(values_of(guard), static_cast<int8_t>(poison)) != guard_bytes)
       throw std::runtime_error(std::format("something wrote past the end of {}", guard->name));
   std::vector<Values> values;
-  for (const ggml_tensor* tensor : outputs()) values.push_back(values_of(tensor));
+  for (const ggml_tensor* tensor : outputs) values.push_back(values_of(tensor));
   return values;
 }
 

@@ -30,12 +30,20 @@ class PlacedGraph : public Builder {
   // Computes the graph on the leaves as they are, and gives the outputs' values.
   std::vector<Values> run(bool node_by_node = false);
 
+  // The same in two steps, for many graphs in flight. The first waits for nothing, and takes pinned memory from `room`
+  // for the results. The backend must be synchronized before the second.
+  void start(ggml_tallocr& room);
+  std::vector<Values> finish();
+
  private:
   void place_apart(bool leaves_only);
+  ggml_status enqueue();
+  static std::vector<Values> results(std::span<ggml_tensor* const> outputs, std::span<ggml_tensor* const> guards);
 
   ggml_backend_t backend_ = nullptr;
   ggml_context_ptr guard_context_;
   std::vector<ggml_tensor*> guards_;
+  std::vector<ggml_tensor> copies_;  // of the outputs, then the guards
   ggml_backend_buffer_ptr buffer_;
   ggml_gallocr_ptr allocator_;
   ggml_backend_ptr fallback_;

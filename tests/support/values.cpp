@@ -36,17 +36,21 @@ void decode_row(ggml_type type, const std::vector<char>& bytes, std::span<double
 
 }  // namespace
 
+std::vector<char> encode(ggml_type type, int64_t width, const Values& values) {
+  std::vector<char> bytes(ggml_row_size(type, std::ssize(values)));
+  if (!with_native_type(type, [&]<class T>(T) { std::ranges::copy(values, reinterpret_cast<T*>(bytes.data())); })) {
+    const std::vector<float> floats(values.begin(), values.end());
+    const std::vector<float> importance(width, 1);
+    ggml_quantize_chunk(type, floats.data(), bytes.data(), 0, std::ssize(values) / width, width,
+                        ggml_quantize_requires_imatrix(type) ? importance.data() : nullptr);
+  }
+  return bytes;
+}
+
 void set_values(ggml_tensor* tensor, const Values& values) {
   if (std::ssize(values) != ggml_nelements(tensor)) throw std::invalid_argument("the values do not fit the tensor");
   if (values.empty()) return;
-  std::vector<char> bytes(ggml_nbytes(tensor));
-  if (!with_native_type(tensor->type,
-                        [&]<class T>(T) { std::ranges::copy(values, reinterpret_cast<T*>(bytes.data())); })) {
-    const std::vector<float> floats(values.begin(), values.end());
-    const std::vector<float> importance(tensor->ne[0], 1);
-    ggml_quantize_chunk(tensor->type, floats.data(), bytes.data(), 0, ggml_nrows(tensor), tensor->ne[0],
-                        ggml_quantize_requires_imatrix(tensor->type) ? importance.data() : nullptr);
-  }
+  const std::vector<char> bytes = encode(tensor->type, tensor->ne[0], values);
   ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
 }
 

@@ -45,7 +45,10 @@ class Random : public std::mt19937_64 {
 // A tensor's elements, innermost dimension first.
 using Values = std::vector<double>;
 
-// Any type that ggml can convert to, quantized ones too. The tensor must be contiguous.
+// Rows of `width` values, in any type that ggml can convert to, quantized ones too.
+std::vector<char> encode(ggml_type type, int64_t width, const Values& values);
+
+// The tensor must be contiguous.
 void set_values(ggml_tensor* tensor, const Values& values);
 
 // Any type and any strides.

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "ggml/host_device.hpp"
+
+namespace sickle::plugin {
+
+// What one stream of work holds on the devices that it uses, each from its first use on. Failures are thrown.
+class Fleet {
+ public:
+  static constexpr int64_t exchange_bytes = 32 << 20;
+
+  Engine& engine(HostDevice& device) {
+    auto& engine = posts_[&device].engine;
+    if (!engine) engine = device.engine();
+    return *engine;
+  }
+
+  // For values on their way from or to another device. It never moves, so programs can be tied to it.
+  std::byte* exchange(HostDevice& device) {
+    auto& exchange = posts_[&device].exchange;
+    if (!exchange) exchange = device.allocate(exchange_bytes);
+    return exchange.get();
+  }
+
+ private:
+  struct Post {
+    std::shared_ptr<Engine> engine;
+    std::shared_ptr<std::byte> exchange;
+  };
+
+  std::map<HostDevice*, Post> posts_;
+};
+
+// Columns of `height` elements without gaps.
+inline Tensor dense_matrix(Tensor like, std::byte* data, int64_t height, int64_t columns) {
+  like.data = data;
+  like.shape = {height, columns, 1, 1};
+  like.strides = {like.block_bytes, like.row_bytes(), like.row_bytes() * columns, like.row_bytes() * columns};
+  return like;
+}
+
+}  // namespace sickle::plugin
