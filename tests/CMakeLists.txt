@@ -43,7 +43,7 @@ foreach(file ${files})
   add_test(NAME ${name} COMMAND sickle_tests --gtest_brief=1 ${file})
 endforeach()
 
-# The CPU device has products and attention of its own, so these run again with the kernels of a GPU. Each of those
+# The CPU device has products, attention and convolutions of its own, so these run again with the kernels of a GPU. Each of those
 # takes the CPU device seconds to compile, which leaves out the cases that go through every format.
 function(sickle_test_gpu_schedule name filter)
   add_test(NAME gpu_schedule/${name} COMMAND sickle_tests --gtest_brief=1 --gtest_filter=${filter})
@@ -51,4 +51,5 @@ function(sickle_test_gpu_schedule name filter)
 endfunction()
 sickle_test_gpu_schedule(product "Product.*-Product.EveryFormatAtOddSizes:Product.ManyWideTiles")
 sickle_test_gpu_schedule(attention "Attention.*")
+sickle_test_gpu_schedule(convolution "Convolution.WithManyChannels*")
 sickle_test_gpu_schedule(layer "Tokens/Layers.Biases/*")

@@ -3,6 +3,7 @@
 
 #include "kernels/alibi.hpp"
 #include "kernels/ops.hpp"
+#include "kernels/pieces.hpp"
 #include "kernels/softmax.hpp"
 #include "kernels/tasks.hpp"
 
@@ -17,6 +18,20 @@ struct Normalization {
     if (kind == Op::l2_norm) return 1 / sycl::fmax(sycl::sqrt(sum_of_squares), epsilon);
     return sycl::rsqrt(sum_of_squares * inverse_width + epsilon);
   }
+};
+
+// Of some values. The squares are those of their distances from the mean.
+struct Moments {
+  float count, mean, squares;
+
+  SICKLE_INLINE Moments(float count, float mean, float squares) : count(count), mean(mean), squares(squares) {}
+
+  SICKLE_INLINE Moments(const Team& team, std::span<const Moments> pieces)
+      : count(team.sum(std::ssize(pieces), [&](int64_t i) { return pieces[i].count; })),
+        mean(team.sum(std::ssize(pieces), [&](int64_t i) { return pieces[i].count * pieces[i].mean; }) / count),
+        squares(team.sum(std::ssize(pieces), [&](int64_t i) {
+          return pieces[i].squares + pieces[i].count * (pieces[i].mean - mean) * (pieces[i].mean - mean);
+        })) {}
 };
 
 template <int n>
@@ -60,22 +75,29 @@ bool normalize_rows(Plan& plan, Normalization how, const Tensor& input, const Te
     });
     return true;
   }
-  const auto normalize = [=](auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+  const auto normalize = [=](auto n, const Team& team, const RowPiece<Moments>& piece) SICKLE_INLINE_LAMBDA {
+    const Coordinates& at = piece.start;
     // The weights are read with the row, so that nothing waits for memory after the reduction.
-    const HeldRow row(n, team, width,
+    const HeldRow row(n, team, piece.length,
                       [x = from.from(at), w = weights.from(at), b = biases.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
                         constexpr int length = decltype(n)::value;
                         return AffineRuns<length>{x.read<length>(i), w.read_or<length>(i, 1), b.read_or<length>(i, 0)};
                       });
-    float mean = 0;
-    if (how.kind == Op::norm) mean = row.sum(team, [](const auto& runs, int j) { return runs.x[j]; }) * inverse_width;
-    const float squares =
-        row.sum(team, [&](const auto& runs, int j) { return (runs.x[j] - mean) * (runs.x[j] - mean); });
-    const float scale = how.scale(squares, inverse_width);
-    row.write(to.from(at),
-              [&](const auto& runs, int j) { return (runs.x[j] - mean) * scale * runs.weight[j] + runs.bias[j]; });
+    const auto moments = [&]() SICKLE_INLINE_LAMBDA {
+      const auto count = static_cast<float>(piece.length);
+      const float mean =
+          how.kind == Op::norm ? row.sum(team, [](const auto& runs, int j) { return runs.x[j]; }) / count : 0;
+      return Moments(count, mean,
+                     row.sum(team, [&](const auto& runs, int j) { return (runs.x[j] - mean) * (runs.x[j] - mean); }));
+    };
+    piece.with_summary(team, moments, [&](const Moments& all) {
+      const float scale = how.scale(all.squares, inverse_width);
+      row.write(to.from(at), [&](const auto& runs, int j) {
+        return (runs.x[j] - all.mean) * scale * runs.weight[j] + runs.bias[j];
+      });
+    });
   };
-  for_each_row(plan, name_of(how.kind), output.shape, have_long_runs(from, to, weights, biases), normalize);
+  for_each_piece<Moments>(plan, name_of(how.kind), output.shape, have_long_runs(from, to, weights, biases), normalize);
   return true;
 }
 
@@ -118,19 +140,23 @@ bool plan_soft_max(Plan& plan, const Node& node) {
   const FloatView sinks = sink ? FloatView(*sink) : FloatView();
   const float scale = node.parameters<SoftmaxParameters>().scale;
   const Alibi alibi(node.parameters<SoftmaxParameters>().max_bias, output.shape[2]);
-  const int64_t width = output.shape[0];
-  const auto soft_max = [=](auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+  const auto soft_max = [=](auto n, const Team& team, const RowPiece<Softmax>& piece) SICKLE_INLINE_LAMBDA {
+    const Coordinates& at = piece.start;
     const auto biased = [scale, slope = alibi.slope(at.i2)](float x, float bias) { return x * scale + slope * bias; };
-    const HeldRow row(n, team, width, [=, x = from.from(at), bias = masks.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
-      constexpr int length = decltype(n)::value;
-      return zip<length>(biased, x.read<length>(i), bias.read_or<length>(i, 0));
+    const HeldRow row(n, team, piece.length,
+                      [=, x = from.from(at), bias = masks.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
+                        constexpr int length = decltype(n)::value;
+                        return zip<length>(biased, x.read<length>(i), bias.read_or<length>(i, 0));
+                      });
+    const auto summarize = [&]() SICKLE_INLINE_LAMBDA {
+      const float sink = piece.number == 0 ? sinks.from({}).read_or<1>(at.i2, Softmax::excluded)[0] : Softmax::excluded;
+      return Softmax(team, row, [](const auto& logits, int j) { return logits[j]; }, sink);
+    };
+    piece.with_summary(team, summarize, [&](const Softmax& softmax) {
+      row.write(to.from(at), [&](const auto& logits, int j) { return softmax.probability(logits[j]); });
     });
-    const Softmax softmax(
-        team, row, [](const auto& logits, int j) { return logits[j]; },
-        sinks.from({}).read_or<1>(at.i2, Softmax::excluded)[0]);
-    row.write(to.from(at), [&](const auto& logits, int j) { return softmax.probability(logits[j]); });
   };
-  for_each_row(plan, "soft_max", output.shape, have_long_runs(from, to, masks), soft_max);
+  for_each_piece<Softmax>(plan, "soft_max", output.shape, have_long_runs(from, to, masks), soft_max);
   return true;
 }
 

@@ -111,37 +111,83 @@ float cubic_weight(float distance) {
 
 // One dimension of a change of size. The arithmetic is in floats, since rounding decides which sample is nearest.
 struct Scaling {
-  int64_t length;  // of the input
+  int length;  // of the input
   float factor;
   float centre;  // of a pixel
 
-  [[nodiscard]] int64_t inside(int64_t sample) const { return std::clamp<int64_t>(sample, 0, length - 1); }
-  [[nodiscard]] int64_t nearest(int64_t i) const {
-    return inside(static_cast<int64_t>(static_cast<float>(i) / factor));
+  [[nodiscard]] int inside(int sample) const { return sycl::clamp(sample, 0, length - 1); }
+  [[nodiscard]] int nearest(int i) const { return inside(static_cast<int>(static_cast<float>(i) / factor)); }
+  [[nodiscard]] float place(int i) const { return (static_cast<float>(i) + centre) / factor; }
+
+  // Gives output number i, as a function of the values that read(sample) gives. These filters repeat the edge.
+  template <Filter filter>
+  [[nodiscard]] SICKLE_INLINE auto interpolator(int i) const {
+    if constexpr (filter == Filter::nearest) {
+      return [sample = nearest(i)](const auto& read) SICKLE_INLINE_LAMBDA { return read(sample); };
+    } else {
+      constexpr int radius = filter == Filter::bicubic ? 2 : 1;
+      const float at = place(i) - centre, first = sycl::floor(at) - (radius - 1);
+      return [=, this, first_sample = static_cast<int>(first)](const auto& read) SICKLE_INLINE_LAMBDA {
+        float sum = 0;
+#pragma unroll
+        for (int tap = 0; tap < 2 * radius; ++tap) {
+          const float distance = first + static_cast<float>(tap) - at;
+          sum += (radius == 2 ? cubic_weight(distance) : 1 - sycl::fabs(distance)) * read(inside(first_sample + tap));
+        }
+        return sum;
+      };
+    }
   }
 
-  // Filters the values that read(sample) gives, for output number i.
+  // A triangle as wide as an output pixel, which leaves out what lies past the edge.
   template <class Read>
-  [[nodiscard]] SICKLE_INLINE float filtered(Interpolation how, int64_t i, const Read& read) const {
-    const float place = (static_cast<float>(i) + centre) / factor;
-    const float radius = how.antialias ? sycl::fmax(1.f, 1 / factor) : how.filter == Filter::bicubic ? 2 : 1;
-    // Antialiasing leaves out what lies past the edge. The other filters repeat the edge.
-    int64_t first = static_cast<int64_t>(sycl::floor(place - centre) - radius) + 1;
-    int64_t end = first + 2 * static_cast<int64_t>(radius);
-    if (how.antialias) {
-      first = std::max<int64_t>(static_cast<int64_t>(place - radius + centre), 0);
-      end = sycl::min(static_cast<int64_t>(place + radius + centre), length);
-    }
+  [[nodiscard]] SICKLE_INLINE float antialiased(int i, const Read& read) const {
+    const float at = place(i), radius = sycl::fmax(1.f, 1 / factor);
+    const int end = sycl::min(static_cast<int>(at + radius + centre), length);
     float sum = 0;
     float total_weight = 0;
-    for (int64_t sample = first; sample < end; ++sample) {
-      const float distance = static_cast<float>(sample) - (place - centre);
-      const float weight =
-          how.filter == Filter::bicubic ? cubic_weight(distance) : sycl::fmax(1 - sycl::fabs(distance) / radius, 0.f);
-      sum += weight * read(inside(sample));
+    for (int sample = sycl::max(static_cast<int>(at - radius + centre), 0); sample < end; ++sample) {
+      const float weight = sycl::fmax(1 - sycl::fabs(static_cast<float>(sample) - (at - centre)) / radius, 0.f);
+      sum += weight * read(sample);
       total_weight += weight;
     }
-    return how.antialias && total_weight > 0 ? sum / total_weight : sum;
+    return total_weight > 0 ? sum / total_weight : sum;
+  }
+};
+
+struct Upscaling {
+  Tensor image;
+  Scaling x, y, z, w;
+
+  // A function from (column, row) to pixel, in the plane that an output comes from.
+  [[nodiscard]] SICKLE_INLINE auto plane(const Coordinates& at) const {
+    return [this, start = image.row(0, z.nearest(at.i2), w.nearest(at.i3))](int column, int row) SICKLE_INLINE_LAMBDA {
+      return load_float(start + column * image.strides[0] + row * image.strides[1], image.type);
+    };
+  }
+
+  template <Filter filter>
+  void interpolate(Plan& plan, const Tensor& output) const {
+    generate_runs(plan, "upscale", output, true,
+                  [*this]<int n>(RunLength<n>, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+                    const auto pixel = plane(at);
+                    const auto down = y.interpolator<filter>(at.i1);
+                    Run<n> run;
+#pragma unroll
+                    for (int i = 0; i < n; ++i) {
+                      const auto across = x.interpolator<filter>(at.i0 + i);
+                      run[i] = down([&](int row) { return across([&](int column) { return pixel(column, row); }); });
+                    }
+                    return run;
+                  });
+  }
+
+  void antialias(Plan& plan, const Tensor& output) const {
+    generate(plan, "upscale", output, [*this](const Coordinates& at) {
+      const auto pixel = plane(at);
+      return y.antialiased(
+          at.i1, [&](int row) { return x.antialiased(at.i0, [&](int column) { return pixel(column, row); }); });
+    });
   }
 };
 
@@ -152,23 +198,23 @@ bool plan_upscale(Plan& plan, const Node& node) {
   if (!are_float(image, node.output) || image.elements() == 0) return false;
   if (how.filter > Filter::bicubic || how.unknown_flags || (how.antialias && how.filter != Filter::bilinear))
     return false;
+  constexpr int64_t max_extent = 1 << 30;
+  if (std::max(std::ranges::max(image.shape), std::ranges::max(node.output.shape)) > max_extent) return false;
   const auto scaling = [&](int d) {
-    const int64_t from = image.shape[d];
+    const auto from = static_cast<int>(image.shape[d]);
     const int64_t to = node.output.shape[d];
     const int ends = how.align_corners && d < 2 && from > 1 && to > 1 ? 1 : 0;
     return Scaling{from, static_cast<float>(to - ends) / static_cast<float>(from - ends), how.align_corners ? 0 : 0.5f};
   };
-  generate(plan, "upscale", node.output,
-           [=, x = scaling(0), y = scaling(1), z = scaling(2), w = scaling(3)](const Coordinates& at) {
-             const std::byte* plane = image.row(0, z.nearest(at.i2), w.nearest(at.i3));
-             const auto pixel = [&](int64_t i0, int64_t i1) {
-               return load_float(plane + i0 * image.strides[0] + i1 * image.strides[1], image.type);
-             };
-             if (how.filter == Filter::nearest) return pixel(x.nearest(at.i0), y.nearest(at.i1));
-             return y.filtered(how, at.i1, [&](int64_t i1) {
-               return x.filtered(how, at.i0, [&](int64_t i0) { return pixel(i0, i1); });
-             });
-           });
+  const Upscaling upscaling{image, scaling(0), scaling(1), scaling(2), scaling(3)};
+  if (how.antialias)
+    upscaling.antialias(plan, node.output);
+  else if (how.filter == Filter::nearest)
+    upscaling.interpolate<Filter::nearest>(plan, node.output);
+  else if (how.filter == Filter::bilinear)
+    upscaling.interpolate<Filter::bilinear>(plan, node.output);
+  else
+    upscaling.interpolate<Filter::bicubic>(plan, node.output);
   return true;
 }
 

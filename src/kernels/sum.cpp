@@ -6,6 +6,20 @@
 namespace sickle {
 namespace {
 
+template <int n>
+SICKLE_INLINE float sum_of(const Run<n>& run) {
+  float total = run[0];
+#pragma unroll
+  for (int j = 1; j < n; ++j) total += run[j];
+  return total;
+}
+
+// The sum of a row's first `count` values.
+template <int n>
+SICKLE_INLINE float sum_of(RunLength<n>, const Team& team, const FloatRow& row, int64_t count) {
+  return team.sum(count / n, [&](int64_t i) { return sum_of(row.read<n>(i * n)); });
+}
+
 // SUM_ROWS and MEAN.
 bool plan_sum_rows(Plan& plan, const Node& node) {
   const Tensor& input = node.input(0);
@@ -16,13 +30,7 @@ bool plan_sum_rows(Plan& plan, const Node& node) {
   const float divisor = node.op == Op::mean ? static_cast<float>(width) : 1;
   for_each_row(plan, name_of(node.op), input.shape, from.has_long_runs(),
                [=](auto n, const Team& team, const Coordinates& at) {
-                 constexpr int length = n;
-                 const float sum = team.sum(width / length, [row = from.from(at)](int64_t i) {
-                   const Run<length> run = row.read<length>(i * length);
-                   float total = run[0];
-                   for (int j = 1; j < length; ++j) total += run[j];
-                   return total;
-                 });
+                 const float sum = sum_of(n, team, from.from(at), width);
                  if (team.leads()) to.from(at).write<1>(0, {sum / divisor});
                });
   return true;
@@ -31,12 +39,16 @@ bool plan_sum_rows(Plan& plan, const Node& node) {
 bool plan_total(Plan& plan, const Node& node) {
   const Tensor& input = node.input(0);
   if (!are_float(input, node.output)) return false;
-  sum_terms(
-      plan, "sum", input.elements(),
-      [input, indexer = Indexer(input.shape)](int64_t i) {
-        return load_float(address(input, indexer.element(i)), input.type);
-      },
-      [output = node.output](float sum) { store_float(output.data, output.type, sum); });
+  const FloatView from(input);
+  with_run_length(from.has_long_runs(), [&](auto n) {
+    sum_terms(
+        plan, "sum", input.elements() / n,
+        [from, indexer = Indexer(input.shape)](int64_t i) {
+          constexpr int length = decltype(n)::value;
+          return sum_of(from.from(indexer.element(i * length)).template read<length>());
+        },
+        [output = node.output](float sum) { store_float(output.data, output.type, sum); });
+  });
   return true;
 }
 
@@ -62,32 +74,41 @@ bool plan_cumsum(Plan& plan, const Node& node) {
   const FloatView from(node.input(0));
   const FloatView to(output);
   const int64_t width = output.shape[0];
-  const int64_t piece = std::max(min_piece, ceil_div(width, ceil_div(4 * plan.caps().compute_units, output.rows())));
+  const int64_t piece = round_up(ceil_div(width, ceil_div(4 * plan.caps().compute_units, output.rows())), min_piece);
   const int64_t pieces = ceil_div(width, piece);
   const int64_t count = pieces * output.rows();
   const Indexer indexer({pieces, output.shape[1], output.shape[2], output.shape[3]});
   float* totals = pieces > 1 ? plan.scratch<float>(count) : nullptr;
-  if (pieces > 1) {
-    for_each_row(plan, "cumsum_pieces", count, piece, [=](const Team& team, int64_t index) {
-      Coordinates at = indexer.element(index);
-      at.i0 *= piece;
-      const float sum = team.sum(std::min(piece, width - at.i0), [row = from.from(at)](int64_t i) { return row[i]; });
-      if (team.leads()) totals[index] = sum;
-    });
-  }
-  for_each_row(plan, "cumsum", count, std::min(piece, width), [=](const Team& team, int64_t index) {
-    Coordinates at = indexer.element(index);
-    float carried = team.sum(at.i0, [&](int64_t earlier) { return totals[index - at.i0 + earlier]; });
-    at.i0 *= piece;
-    const FloatRow values = from.from(at);
-    const FloatRow sums = to.from(at);
-    const int64_t length = std::min(piece, width - at.i0);
-    for (int64_t start = 0; start < length; start += team.size()) {
-      const int64_t i = start + team.rank();
-      const Team::Scan scan = team.scan(i < length ? values[i] : 0);
-      if (i < length) sums.write<1>(i, {carried + scan.through_own});
-      carried += scan.total;
+  with_run_length(have_long_runs(from, to), [&]<int n>(RunLength<n> run_length) {
+    if (pieces > 1) {
+      for_each_row(plan, "cumsum_pieces", count, piece / n, [=](const Team& team, int64_t index) {
+        Coordinates at = indexer.element(index);
+        at.i0 *= piece;
+        const float sum = sum_of(run_length, team, from.from(at), std::min(piece, width - at.i0));
+        if (team.leads()) totals[index] = sum;
+      });
     }
+    for_each_row(plan, "cumsum", count, std::min(piece, width) / n, [=](const Team& team, int64_t index) {
+      Coordinates at = indexer.element(index);
+      float carried =
+          pieces == 1 ? 0 : team.sum(at.i0, [&](int64_t earlier) { return totals[index - at.i0 + earlier]; });
+      at.i0 *= piece;
+      const FloatRow values = from.from(at);
+      const FloatRow sums = to.from(at);
+      const int64_t length = std::min(piece, width - at.i0);
+      const auto read = [&](int64_t i) { return i < length ? values.read<n>(i) : Run<n>{}; };
+      Run<n> next = read(team.rank() * n);
+      for (int64_t start = 0; start < length; start += team.size() * n) {
+        const int64_t i = start + team.rank() * n;
+        Run<n> run = next;
+        next = read(i + team.size() * n);
+#pragma unroll
+        for (int j = 1; j < n; ++j) run[j] += run[j - 1];
+        const Team::Scan scan = team.scan(run[n - 1]);
+        if (i < length) sums.write(i, zip<n>([&](float own) { return carried + (scan.before_own + own); }, run));
+        carried += scan.total;
+      }
+    });
   });
   return true;
 }

@@ -38,7 +38,7 @@ class Team {
   }
 
   struct Scan {
-    float through_own, total;
+    float before_own, total;
   };
 
   // Sums in the order of rank.
@@ -48,17 +48,19 @@ class Team {
       const float earlier = item_.from_lane(value, sycl::max(item_.lane() - distance, 0));
       if (item_.lane() >= distance) value += earlier;
     }
-    if (!is_group_) return {value, item_.from_lane(value, sub_group_size - 1)};
+    const float previous = item_.from_lane(value, sycl::max(item_.lane() - 1, 0));
+    float before_own = item_.lane() == 0 ? 0 : previous;
+    if (!is_group_) return {before_own, item_.from_lane(value, sub_group_size - 1)};
     auto* totals = item_.local<float>();
     if (item_.lane() == sub_group_size - 1) totals[item_.sub_group()] = value;
     item_.barrier();
     float total = 0;
     for (int other = 0; other < item_.sub_groups(); ++other) {
-      if (other == item_.sub_group()) value += total;
+      if (other == item_.sub_group()) before_own += total;
       total += totals[other];
     }
     item_.barrier();
-    return {value, total};
+    return {before_own, total};
   }
 
  private:

@@ -117,6 +117,40 @@ TEST(Convolution, Transposed) {
   EXPECT_TRUE(always_matches_cpu(15, build, exactly));
 }
 
+// Enough channels for the matrix units, where a device has them.
+TEST(Convolution, WithManyChannels) {
+  const auto build = [](Builder& g) {
+    const Windows w(g, 2);
+    const int from = small(g, 33, 70);
+    const int to = small(g, 1, 150);
+    ggml_tensor* image = whole_numbers(g, GGML_TYPE_F32, {w.image[0], w.image[1], from});
+    ggml_tensor* filters = whole_numbers(g, GGML_TYPE_F16, {w.taps[0], w.taps[1], from, to});
+    g.output(w.slide(ggml_conv_2d_direct, static_cast<ggml_context*>(g), filters, image));
+    filters = whole_numbers(g, GGML_TYPE_F16, {w.taps[0] + 2, w.taps[1], to, from});
+    return ggml_conv_transpose_2d_p0(g, filters, image, w.stride[0]);
+  };
+  EXPECT_TRUE(always_matches_cpu(8, build, exactly));
+}
+
+TEST(Convolution, WithManyChannelsAndPatches) {
+  const auto build = [](Builder& g) {
+    return ggml_conv_3d_direct(g, whole_numbers(g, GGML_TYPE_F16, {3, 2, 2, 9 * 130}),
+                               whole_numbers(g, GGML_TYPE_F32, {35, 26, 5, 9 * 2}), 1, 1, 1, 1, 0, 1, 1, 1, 1, 9, 2,
+                               130);
+  };
+  EXPECT_TRUE(matches_cpu(build, exactly));
+}
+
+TEST(Convolution, WithManyChannelsOutsideFp16) {
+  for (const float value : {0x1p40f, 0x1p-40f}) {
+    const auto build = [&](Builder& g) {
+      return ggml_conv_2d_direct(g, g.tensor(GGML_TYPE_F16, {2, 2, 32}, constant(2)),
+                                 g.tensor(GGML_TYPE_F32, {2, 2, 32}, constant(value)), 1, 1, 0, 0, 1, 1);
+    };
+    EXPECT_EQ(result_of(build), Values{256 * value});
+  }
+}
+
 TEST(Convolution, SumsPassFp16) {
   const auto build = [](Builder& g) {
     return ggml_conv_2d_direct(g, g.tensor(GGML_TYPE_F16, {2, 2, 8}, constant(2)),

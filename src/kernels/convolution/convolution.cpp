@@ -1,52 +1,10 @@
-// Convolutions, and the unfolding of images into columns that turns them into matrix products. One and two
-// dimensions are special cases of three.
+// Convolutions, and the unfolding of images into columns that turns them into matrix products.
+#include "kernels/convolution/convolution.hpp"
+
 #include "kernels/ops.hpp"
-#include "kernels/runs.hpp"
-#include "kernels/window.hpp"
 
 namespace sickle {
 namespace {
-
-// Floats by place and by two more indices: channel and image, or for filters the input and the output channel.
-struct Volume {
-  std::byte* data;
-  int64_t x, y, z, channel, outer;  // strides
-  Type type;
-
-  // ggml leaves out the spatial dimensions that an op lacks, and with three of them joins the last two indices.
-  static Volume of(const Tensor& tensor, int dimensions, int64_t channels) {
-    const Extents& s = tensor.strides;
-    if (dimensions == 1) return {tensor.data, s[0], 0, 0, s[1], s[2], tensor.type};
-    if (dimensions == 2) return {tensor.data, s[0], s[1], 0, s[2], s[3], tensor.type};
-    return {tensor.data, s[0], s[1], s[2], s[3], s[3] * channels, tensor.type};
-  }
-
-  [[nodiscard]] int64_t offset(int64_t at_x, int64_t at_y, int64_t at_z, int64_t at_channel, int64_t at_outer) const {
-    return at_x * x + at_y * y + at_z * z + at_channel * channel + at_outer * outer;
-  }
-
-  [[nodiscard]] float read(int64_t offset) const { return load_float(data + offset, type); }
-};
-
-// Every placement of a window over a batch of images. A patch is what one placement covers, in all channels.
-struct Patches {
-  WindowAxis x, y, z;
-  int64_t channels, images;
-
-  [[nodiscard]] Extents taps() const { return {x.taps, y.taps, z.taps, channels}; }
-  [[nodiscard]] Extents placements() const { return {x.positions, y.positions, z.positions, images}; }
-  [[nodiscard]] int64_t size() const { return x.taps * y.taps * z.taps * channels; }
-  [[nodiscard]] int64_t count() const { return x.positions * y.positions * z.positions * images; }
-  [[nodiscard]] bool fit_int() const { return x.fits_int() && y.fits_int() && z.fits_int(); }
-
-  // Zero in the padding.
-  [[nodiscard]] SICKLE_INLINE float read(const Volume& image, const Coordinates& place, const Coordinates& tap) const {
-    const int at_x = x.sample(place.i0, tap.i0);
-    const int at_y = y.sample(place.i1, tap.i1);
-    const int at_z = z.sample(place.i2, tap.i2);
-    return x.has(at_x) && y.has(at_y) && z.has(at_z) ? image.read(image.offset(at_x, at_y, at_z, tap.i3, place.i3)) : 0;
-  }
-};
 
 template <int dimensions>
 struct Sliding {
@@ -168,102 +126,9 @@ bool plan_col2im(Plan& plan, const Node& node) {
   return fold(plan, "col2im_1d", {x, {}, {}, channels, 1}, columns, node.output);
 }
 
-// A transposed convolution of stride s is s ordinary ones along each axis, whose taps and outputs interleave.
-struct Phases {
-  int64_t count = 1;
-  int64_t taps = INT64_MAX, outputs = INT64_MAX;  // of all phases together
-};
-
-struct Convolution {
-  Patches patches;
-  Volume image, filters, output;
-  int64_t filter_count;
-  Phases x_phases, y_phases;
-};
-
-// The product of filters and patches, with patches read straight from the image. A work-group is a square. In each
-// step its rows bring one tap each into local memory, and then each row applies its own filters.
-template <int filters_per_row>
-struct ConvolveTiles {
-  static constexpr int side = 16;
-  static constexpr int patches_per_column = 4;
-  static constexpr int tile_patches = side * patches_per_column;
-  static constexpr int tile_filters = side * filters_per_row;
-
-  struct Staged {
-    Run<patches_per_column> samples[side][side];
-    Run<filters_per_row> weights[side][side];
-  };
-
-  Convolution c;
-  Indexer tiles, places, taps;
-
-  static void add_to(Plan& plan, std::string_view name, const Convolution& c) {
-    const Extents tiles{ceil_div(c.filter_count, tile_filters), c.x_phases.count, c.y_phases.count,
-                        ceil_div(c.patches.count(), tile_patches)};
-    launch(plan, name, {tiles[0] * tiles[1] * tiles[2] * tiles[3], side * side, sizeof(Staged)},
-           ConvolveTiles{c, Indexer(tiles), Indexer(c.patches.placements()), Indexer(c.patches.taps())});
-  }
-
-  void operator()(const Item& item) const {
-    const auto [filter_tile, phase_x, phase_y, patch_tile] = tiles.element(item.group());
-    const int column = item.id() % side;
-    const int row = item.id() / side;
-    Staged& staged = *item.local<Staged>();
-    Coordinates at[patches_per_column];
-#pragma unroll
-    for (int p = 0; p < patches_per_column; ++p) at[p] = places.element(patch_tile * tile_patches + p * side + column);
-
-    float sums[filters_per_row][patches_per_column] = {};
-    for (int64_t first_tap = 0; first_tap < c.patches.size(); first_tap += side) {
-      const Coordinates tap = taps.element(first_tap + row);
-      const int64_t tap_x = tap.i0 * c.x_phases.count + phase_x;
-      const int64_t tap_y = tap.i1 * c.y_phases.count + phase_y;
-      const bool is_tap = first_tap + row < c.patches.size() && tap_x < c.x_phases.taps && tap_y < c.y_phases.taps;
-      Run<patches_per_column> samples{};
-      Run<filters_per_row> weights{};
-#pragma unroll
-      for (int p = 0; p < patches_per_column; ++p)
-        if (is_tap && at[p].i3 < c.patches.images) samples[p] = c.patches.read(c.image, at[p], tap);
-#pragma unroll
-      for (int f = 0; f < filters_per_row; ++f)
-        if (const int64_t filter = filter_tile * tile_filters + column * filters_per_row + f;
-            is_tap && filter < c.filter_count)
-          weights[f] = c.filters.read(c.filters.offset(tap_x, tap_y, tap.i2, tap.i3, filter));
-      item.barrier();
-      staged.samples[row][column] = samples;
-      staged.weights[row][column] = weights;
-      item.barrier();
-#pragma unroll
-      for (int k = 0; k < side; ++k) {
-        samples = staged.samples[k][column];
-        weights = staged.weights[k][row];
-#pragma unroll
-        for (int f = 0; f < filters_per_row; ++f)
-#pragma unroll
-          for (int p = 0; p < patches_per_column; ++p) sums[f][p] += weights[f] * samples[p];
-      }
-    }
-
-#pragma unroll
-    for (int p = 0; p < patches_per_column; ++p) {
-      const int64_t x = at[p].i0 * c.x_phases.count + phase_x;
-      const int64_t y = at[p].i1 * c.y_phases.count + phase_y;
-      if (at[p].i3 >= c.patches.images || x >= c.x_phases.outputs || y >= c.y_phases.outputs) continue;
-#pragma unroll
-      for (int f = 0; f < filters_per_row; ++f)
-        if (const int64_t filter = filter_tile * tile_filters + row * filters_per_row + f; filter < c.filter_count)
-          store_float(c.output.data + c.output.offset(x, y, at[p].i2, filter, at[p].i3), c.output.type, sums[f][p]);
-    }
-  }
-};
-
-bool convolve(Plan& plan, std::string_view name, const Convolution& c) {
+bool convolve(Plan& plan, const Node& node, const Convolution& c) {
   if (!are_float(c.image, c.filters, c.output) || !c.patches.fit_int()) return false;
-  if (c.filter_count <= ConvolveTiles<1>::tile_filters)
-    ConvolveTiles<1>::add_to(plan, name, c);
-  else
-    ConvolveTiles<4>::add_to(plan, name, c);
+  if (!plan.attempt([&] { return convolve_on_matrix_units(plan, c, node.input(1)); })) convolve_in_floats(plan, c);
   return true;
 }
 
@@ -271,7 +136,7 @@ bool plan_conv_2d(Plan& plan, const Node& node) {
   const Tensor& filters = node.input(0);
   const Tensor& image = node.input(1);
   const auto axis = [&](int d) { return node.parameters<Sliding<2>>().axis(d, image, filters, node.output); };
-  return convolve(plan, "conv_2d",
+  return convolve(plan, node,
                   {{axis(0), axis(1), {}, image.shape[2], image.shape[3]},
                    Volume::of(image, 2, 0),
                    Volume::of(filters, 2, 0),
@@ -287,7 +152,7 @@ struct Convolution3d {
 bool plan_conv_3d(Plan& plan, const Node& node) {
   const auto p = node.parameters<Convolution3d>();
   const auto axis = [&](int d) { return p.sliding.axis(d, node.input(1), node.input(0), node.output); };
-  return convolve(plan, "conv_3d",
+  return convolve(plan, node,
                   {{axis(0), axis(1), axis(2), p.channels, p.images},
                    Volume::of(node.input(1), 3, p.channels),
                    Volume::of(node.input(0), 3, p.channels),
@@ -308,7 +173,7 @@ bool convolve_transposed(Plan& plan, const Node& node, int dimensions, int strid
   const auto phases = [&](int d) { return d < dimensions ? Phases{stride, filters[d], output[d]} : Phases{}; };
   Volume weights = Volume::of(node.input(0), dimensions, 0);
   std::swap(weights.channel, weights.outer);
-  return convolve(plan, name_of(node.op),
+  return convolve(plan, node,
                   {{axis(0), axis(1), {}, image[dimensions], image[dimensions + 1]},
                    Volume::of(node.input(1), dimensions, 0),
                    weights,
