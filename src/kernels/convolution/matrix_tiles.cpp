@@ -205,11 +205,12 @@ bool convolve_on_matrix_units(Plan& plan, const Convolution& c, const Tensor& im
   constexpr int narrow = 64, wide = 128;
   const DeviceCaps& caps = plan.caps();
   const std::optional<Tensor> samples = as_one_row(image);
-  if (caps.is_cpu || c.filters.type != Type::f16 || !are_f32(image, c.output) || !samples) return false;
+  if (caps.is_cpu || !caps.has_tiles) return false;
+  if (c.filters.type != Type::f16 || !are_f32(image, c.output) || !samples) return false;
   if (2 * c.patches.channels < slice_channels || c.patches.size() < Panel::width) return false;  // mostly zeros
   const int64_t wide_groups = ceil_div(c.filter_count, wide) * ceil_div(c.patches.count(), tile_patches);
   const bool is_wide =
-      caps.matrix_units != MatrixUnits::none && c.filter_count > narrow && 2 * wide_groups > caps.compute_units;
+      widest_tile(caps.matrix_units) >= wide && c.filter_count > narrow && 2 * wide_groups > caps.compute_units;
   return is_wide ? plan_tiles<wide>(plan, c, *samples) : plan_tiles<narrow>(plan, c, *samples);
 }
 
