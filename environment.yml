@@ -25,8 +25,6 @@ dependencies:
   - huggingface_hub=1.32
   - safetensors=0.8
   - openai=2.29
-  - psutil=7.2
-  - types-psutil=7.2
   - flite=2.3
   - ruff=0.16
   - mypy=1.20

@@ -63,16 +63,20 @@ def add_tensors(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -
         writer.add_tensor(f"{names[name.removesuffix('.weight')]}.weight", stored)
 
 
+def save(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def convert(source: Path, model: Path) -> None:
     config = json.loads((source / "config.json").read_bytes())
     writer = gguf.GGUFWriter(model, "llama")
     add_architecture(writer, config)
     add_tokenizer(writer, source)
     add_tensors(writer, source, config)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    save(writer)
 
 
 def models_folder() -> Path:

@@ -1,59 +1,21 @@
 """What a user waits for: llama-server's answers, and a program's first token."""
 
-import contextlib
 import json
 import random
-import socket
-import subprocess
-import tempfile
 import time
-import urllib.request
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import mean
 from typing import Self
 
-from bench.hosts import Backend, HostError, last_lines
+from bench.hosts import HostError
 from bench.report import RATE
+from bench.servers import DIRECT, serve_http
 from bench.workloads.row import ModelRow, Row, Turn
 from bench.workloads.tokens import GENERATED
 
 PROMPT = 512
-LOOPBACK = "127.0.0.1"
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-@contextlib.contextmanager
-def server(backend: Backend, model: Path, slots: int) -> Iterator[str]:
-    """Gives the address of a server that has loaded the model."""
-    with socket.create_server((LOOPBACK, 0)) as free:
-        port = free.getsockname()[1]
-    command = [backend.programs / "llama-server", *backend.offload, "-m", model, "--host", LOOPBACK, "--port", port]
-    command += ["-fa", "on", "--fit", "off", "--cache-ram", 0, "-np", slots, "-c", slots * 2 * PROMPT]
-    address, deadline = f"http://{LOOPBACK}:{port}", time.monotonic() + backend.timeout
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(list(map(str, command)), env=backend.environment(), stdout=log, stderr=log) as process,
-    ):
-        try:
-            while not is_ready(address):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise TimeoutError("it did not start")
-                time.sleep(0.05)
-            yield address
-        except OSError as error:
-            log.seek(0)
-            raise HostError(f"llama-server: {error}\n{last_lines(log.read())}") from error
-        finally:
-            process.kill()
-
-
-def is_ready(address: str) -> bool:
-    with contextlib.suppress(OSError), DIRECT.open(f"{address}/health", timeout=1):
-        return True
-    return False
 
 
 @dataclass(frozen=True)
@@ -77,13 +39,15 @@ class Serving(ModelRow):
 
     def measure(self, turn: Turn, rows: Sequence[Self]) -> Mapping[Row, float]:
         words = random.Random(0).choices(range(self.model.shape.vocabulary), k=PROMPT)
-        with server(turn.backend, turn.files[self.model], self.clients) as address:
+        options = [*turn.backend.offload, "-m", turn.files[self.model], "-fa", "on", "--fit", "off", "--cache-ram", 0]
+        options += ["-np", self.clients, "-c", self.clients * 2 * PROMPT]
+        with serve_http(turn.backend, "llama-server", *options) as server:
 
             def seconds_for(tokens: int) -> float:
                 ask = {"prompt": words, "n_predict": tokens, "ignore_eos": True, "cache_prompt": False}
                 ask["logit_bias"] = [[byte, False] for byte in range(3, 259)]  # single bytes are not valid text
                 start = time.perf_counter()
-                with DIRECT.open(f"{address}/completion", json.dumps(ask).encode(), turn.backend.timeout) as answer:
+                with DIRECT.open(f"{server.url}/completion", json.dumps(ask).encode(), turn.backend.timeout) as answer:
                     if (given := json.load(answer)["tokens_predicted"]) != tokens:
                         raise HostError(f"llama-server gave {given} tokens of {tokens}")
                 return time.perf_counter() - start
