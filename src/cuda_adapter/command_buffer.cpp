@@ -13,12 +13,12 @@ namespace sickle::cuda_adapter {
 namespace {
 
 struct Launch {
-  void enqueue(CUstream stream) { launch(stream, *kernel, grid, arguments, overlap); }
+  void enqueue(CUstream stream) { launch(stream, *kernel, grid, arguments, follows_kernel); }
 
   Reference<Kernel> kernel;
   Grid grid;
   Arguments arguments;
-  Overlap overlap;
+  bool follows_kernel;
 };
 
 struct Copy {
@@ -87,8 +87,7 @@ void append_kernel(CommandBuffer* buffer, Kernel* kernel, uint32_t dimensions, c
                    Event* const*, SyncPoint* sync_point, Event**, CommandHandle*) {
   const Grid grid(dimensions, offset, global, local);
   const bool follows_kernel = !buffer->commands.empty() && std::holds_alternative<Launch>(buffer->commands.back());
-  const Overlap overlap = follows_kernel && kernel->waits_for_predecessor ? Overlap::allowed : Overlap::forbidden;
-  append(*buffer, Launch{share(kernel), grid, kernel->arguments(), overlap}, grid.empty(), sync_point);
+  append(*buffer, Launch{share(kernel), grid, kernel->arguments(), follows_kernel}, grid.empty(), sync_point);
 }
 
 void append_copy(CommandBuffer* buffer, void* to, const void* from, size_t bytes, uint32_t, const SyncPoint*, uint32_t,

@@ -129,7 +129,7 @@ Arguments::Bound Arguments::bind() {
   return {addresses_.data(), local_bytes};
 }
 
-void launch(CUstream stream, const Kernel& kernel, const Grid& grid, Arguments& arguments, Overlap overlap) {
+void launch(CUstream stream, const Kernel& kernel, const Grid& grid, Arguments& arguments, bool follows_kernel) {
   if (grid.empty()) return;
   const Arguments::Bound bound = arguments.bind();
   CUlaunchAttribute start_early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
@@ -143,7 +143,7 @@ void launch(CUstream stream, const Kernel& kernel, const Grid& grid, Arguments& 
                               .sharedMemBytes = bound.local_bytes,
                               .hStream = stream,
                               .attrs = &start_early,
-                              .numAttrs = overlap == Overlap::allowed ? 1u : 0u};
+                              .numAttrs = follows_kernel && kernel.waits_for_predecessor ? 1u : 0u};
   driver().cuLaunchKernelEx(&config, kernel.function, bound.values, nullptr);
 }
 

@@ -44,9 +44,6 @@ class Arguments {
   std::vector<void*> addresses_;
 };
 
-// Whether a kernel may start before the one ahead of it in the stream has ended.
-enum class Overlap : bool { forbidden, allowed };
-
 }  // namespace sickle::cuda_adapter
 
 // One image, loaded on one device.
@@ -77,7 +74,7 @@ namespace sickle::cuda_adapter {
 
 using Kernel = ur_kernel_handle_t_;
 
-// The stream's device must be current.
-void launch(CUstream stream, const Kernel& kernel, const Grid& grid, Arguments& arguments, Overlap overlap);
+// The stream's device must be current. A kernel that is willing may start before the one that it follows has ended.
+void launch(CUstream stream, const Kernel& kernel, const Grid& grid, Arguments& arguments, bool follows_kernel);
 
 }  // namespace sickle::cuda_adapter

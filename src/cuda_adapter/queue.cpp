@@ -43,8 +43,11 @@ void enqueue_kernel(Queue* queue, Kernel* kernel, uint32_t dimensions, const siz
                     uint32_t wait_count, Event* const* awaited, Event** done) {
   if (property_count != 0) throw Error("cooperative, cluster and scratch-memory launches are not supported");
   const Grid grid(dimensions, offset, global, local);
-  queue->enqueue({awaited, wait_count}, done,
-                 [&](CUstream stream) { launch(stream, *kernel, grid, kernel->arguments(), Overlap::forbidden); });
+  const bool follows_kernel = queue->ends_with_kernel && wait_count == 0;
+  queue->enqueue({awaited, wait_count}, done, [&](CUstream stream) {
+    launch(stream, *kernel, grid, kernel->arguments(), follows_kernel);
+    queue->ends_with_kernel = !grid.empty();
+  });
 }
 
 void enqueue_copy(Queue* queue, bool blocking, void* to, const void* from, size_t bytes, uint32_t wait_count,

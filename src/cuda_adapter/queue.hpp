@@ -1,6 +1,7 @@
 // A queue is one stream. Running in order is also right for a queue that did not ask for it.
 #pragma once
 
+#include <atomic>
 #include <span>
 
 #include "cuda_adapter/event.hpp"
@@ -14,6 +15,7 @@ struct ur_queue_handle_t_ : sickle::cuda_adapter::CountedHandle {
   template <class Command>
   void enqueue(std::span<const ur_event_handle_t> awaited, ur_event_handle_t* done, const Command& command) {
     const sickle::cuda_adapter::CurrentDevice current(device);
+    ends_with_kernel = false;
     for (const ur_event_handle_t_* event : awaited) event->precede(stream.get());
     command(stream.get());
     if (done) *done = new ur_event_handle_t_(device, stream.get());
@@ -21,6 +23,7 @@ struct ur_queue_handle_t_ : sickle::cuda_adapter::CountedHandle {
 
   ur_device_handle_t_& device;
   const sickle::cuda_adapter::Stream stream;
+  std::atomic<bool> ends_with_kernel;
 };
 
 namespace sickle::cuda_adapter {

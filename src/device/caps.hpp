@@ -45,6 +45,7 @@ struct DeviceCaps {
   bool is_proven = true;       // the tile primitive has run on this kind of device, and needs no check at first use
   bool has_tiles = true;       // false once it has failed that check
   const Gemm* gemm = nullptr;  // a library's matrix product, where that should take the large ones
+  bool overlaps_launches = false; // a kernel can start before its predecessor ends
 };
 
 }  // namespace sickle

@@ -53,6 +53,7 @@ DeviceCaps caps_of(const sycl::device& device) {
     const std::string image = cuda_image(device);
     caps.sub_group_size = 32;
     caps.has_clock = true;
+    caps.overlaps_launches = std::stoi(image) >= 90;
     if (image == "90a")
       caps.matrix_units = MatrixUnits::warp_group;
     else if (std::stoi(image) >= 80)

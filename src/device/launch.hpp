@@ -1,4 +1,4 @@
-// Launch overlap: in a replayed graph a kernel starts while its predecessor still runs, and waits only when
+// Launch overlap: a kernel starts while its predecessor still runs, and waits only when
 // it needs memory that the graph writes. Where the device cannot do that, the wait is already over.
 #pragma once
 

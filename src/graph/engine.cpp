@@ -7,6 +7,7 @@
 #include "graph/profile.hpp"
 #include "graph/repeat_norms.hpp"
 #include "graph/steps.hpp"
+#include "kernels/markers.hpp"
 #include "kernels/ops.hpp"
 
 namespace sickle {
@@ -91,19 +92,24 @@ void Engine::enqueue(Program& program) {
     auto* start_time = reinterpret_cast<uint64_t*>(program.start_times.get());
     for (const Launch& launch : program.launches) launch.enqueue(queue, start_time ? start_time++ : nullptr);
   };
-  if (++program.runs == 2 && program.launches.size() > 1) program.recording = device_.record(launch_all);
   // A recording that fails, perhaps for want of memory, is not kept.
   if (auto recording = std::move(program.recording)) {
     device_.replay(*recording);
     program.recording = std::move(recording);
-  } else {
-    device_.submit(launch_all);
+    return;
   }
+  device_.submit([&](Queue& queue) {
+    if (device_.info().caps.overlaps_launches) enqueue_fence(queue);
+    launch_all(queue);
+  });
+  // Recording takes milliseconds, which pass unnoticed while the device works.
+  if (++program.runs == 2 && program.launches.size() > 1) program.recording = device_.record(launch_all);
 }
 
 // Kernels note their own start where they can, so that a profile shows overlapped launches as they really run.
 void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_point called) {
   std::vector<uint64_t> starts;
+  const bool replays = program.recording != nullptr;
   if (program.start_times) enqueue(program);
   const auto submitted = ProfileClock::now();
   if (program.start_times) {
@@ -117,7 +123,7 @@ void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_poin
       starts.push_back(std::chrono::nanoseconds(ProfileClock::now() - submitted).count());
     }
   }
-  profile_graph(program.steps, program.launches, {submitted, submitted - called, starts, program.recording != nullptr});
+  profile_graph(program.steps, program.launches, {submitted, submitted - called, starts, replays});
 }
 
 void Engine::run(Program& program) {

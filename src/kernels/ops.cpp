@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/launch.hpp"
-
 namespace sickle {
 namespace {
 
@@ -33,10 +31,6 @@ bool is_known(const Node& node) {
   const auto extra_parameters = std::as_bytes(std::span(node.raw_parameters)).subspan(row->parameter_bytes);
   return std::ranges::none_of(extra_inputs, [](const auto& input) { return input.has_value(); }) &&
          std::ranges::all_of(extra_parameters, [](std::byte byte) { return byte == std::byte{}; });
-}
-
-void plan_marker(Plan& plan) {
-  for_each(plan, "marker", 1, [](int64_t /*index*/) {});
 }
 
 bool plan_node(Plan& plan, const Node& node) {

@@ -12,9 +12,6 @@ bool is_known(const Node& node);
 // Plans one node by its op's row. False if it is refused.
 bool plan_node(Plan& plan, const Node& node);
 
-// An empty launch, whose start is the end of the one before.
-void plan_marker(Plan& plan);
-
 // Each family of ops lists its rows.
 using OpRows = std::span<const OpRow>;
 OpRows attention_ops();

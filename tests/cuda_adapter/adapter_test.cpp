@@ -268,11 +268,15 @@ TEST_F(Kernels, OverAnEmptyRangeDoNothing) {
   EXPECT_THAT(driver().launches, IsEmpty());
 }
 
-TEST_F(Kernels, LaunchedEagerlyNeverOverlap) {
-  append_digit(*queue, value, 1, Kind::overlapping);
-  append_digit(*queue, value, 2, Kind::overlapping);
+TEST_F(Kernels, OverlapOnlyIfWillingAndAfterAKernel) {
+  const auto append = [&](Kind kind) { append_digit(*queue, value, 1, kind); };
+  const auto clear = [&] { sycl::ext::oneapi::experimental::memset(*queue, value, 0, sizeof *value); };
+  clear();
+  for (const Kind kind : {Kind::overlapping, Kind::overlapping, Kind::plain, Kind::overlapping}) append(kind);
+  clear();
+  append(Kind::overlapping);
   queue->wait();
-  EXPECT_THAT(overlaps(), ElementsAre(false, false));
+  EXPECT_THAT(overlaps(), ElementsAre(false, true, false, true, false));
 }
 
 using Queues = OnAQueue;

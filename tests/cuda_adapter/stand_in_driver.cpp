@@ -54,6 +54,7 @@ struct CUgraphExec_st : Object {
   std::vector<Work> nodes;
 };
 struct CUstream_st : Object {
+  bool ends_with_kernel = false;
   std::shared_ptr<Timeline> timeline = std::make_shared<Timeline>();
   CUgraph capture = nullptr;
 };
@@ -176,6 +177,7 @@ void enqueue(CUstream stream, Work work, bool is_kernel = false) {
     graph->ends_with_kernel = is_kernel;
   } else {
     stream->timeline->pending.push_back(std::move(work));
+    stream->ends_with_kernel = is_kernel;
   }
 }
 
@@ -502,7 +504,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
                     config->attrs[0].value.programmaticStreamSerializationAllowed};
     require(std::ranges::min(launch.groups) > 0, "the grid is not empty");
     const CUgraph_st* const capture = own(config->hStream).capture;
-    require(!launch.overlaps || (capture && capture->ends_with_kernel), "an overlapping kernel follows a kernel");
+    require(!launch.overlaps || (capture ? capture->ends_with_kernel : config->hStream->ends_with_kernel),
+            "an overlapping kernel follows a kernel");
     if (std::cmp_greater(launch.local_bytes, function->local_limit)) return CUDA_ERROR_INVALID_VALUE;
     const auto run = [launch, module = function->module, effect = state().control.emulate(arguments)] {
       alive(module);
