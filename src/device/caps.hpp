@@ -41,11 +41,11 @@ struct DeviceCaps {
   int max_group_size = 256;
   size_t local_memory = 32 << 10;  // the most that one work-group can have
   MatrixUnits matrix_units = MatrixUnits::none;
-  bool has_clock = false;      // kernels can read a nanosecond clock
-  bool is_proven = true;       // the tile primitive has run on this kind of device, and needs no check at first use
-  bool has_tiles = true;       // false once it has failed that check
-  const Gemm* gemm = nullptr;  // a library's matrix product, where that should take the large ones
-  bool overlaps_launches = false; // a kernel can start before its predecessor ends
+  bool has_clock = false;          // kernels can read a nanosecond clock
+  bool is_proven = true;           // the tile primitive has run on this kind of device, and needs no check at first use
+  bool has_tiles = true;           // false once it has failed that check
+  const Gemm* gemm = nullptr;      // a library's matrix product, where that should take the large ones
+  bool overlaps_launches = false;  // a kernel can start before its predecessor ends
 };
 
 }  // namespace sickle

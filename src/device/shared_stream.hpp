@@ -14,16 +14,16 @@ template <int piece_bytes>
 class SharedStream {
  public:
   static constexpr int max_slots = 16;
-  static constexpr int state_bytes = 2 * max_slots * sizeof(uint64_t);
+  static constexpr int state_bytes = max_slots * (sizeof(uint64_t) + sizeof(uint32_t));
 
-  // Collective. Touches no global memory. Hopper needs three slots, or one for each piece.
+  // Collective. Touches no global memory. Hopper needs two slots, or one for each piece.
   SICKLE_INLINE SharedStream(const Item& item, std::byte* ring, std::byte* state, int slots)
-      : item_(item), is_loader_(item.uniform_sub_group() == 0), ring_(ring), state_(state), slots_(slots) {
+      : item_(item), ring_(ring), state_(state), slots_(slots) {
 #if SICKLE_WGMMA
     if (item.id() == 0) {
       for (int slot = 0; slot < slots; ++slot) {
         asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(slot)));
-        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(emptied(slot)), "r"(item.sub_groups()));
+        *releases(slot) = 0;
       }
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
@@ -35,8 +35,8 @@ class SharedStream {
     source_ = source;
     unfetched_ = pieces;
 #if SICKLE_WGMMA
-    if (is_loader_)
-      for (int slot = 0; slot < slots_ && unfetched_ > 0; ++slot) fetch(slot);
+    const bool is_loader = item_.uniform_sub_group() == 0;
+    for (int slot = 0; slot < slots_; ++slot) fetch(slot, is_loader);
 #endif
   }
 
@@ -61,14 +61,16 @@ class SharedStream {
   // This sub-group has finished with the oldest piece that it holds.
   SICKLE_INLINE void release() {
 #if SICKLE_WGMMA
+    // The last one to do so refills its slot, so nobody waits and no slot stands empty.
+    if (unfetched_ <= 0) return;
+    const auto last = static_cast<uint32_t>(item_.sub_groups() - 1);
+    uint32_t earlier = UINT32_MAX;
     if (item_.lane() == 0)
-      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(emptied(releasing_.slot)) : "memory");
-    // Refilling one piece behind seldom has to wait for the other sub-groups.
-    if (is_loader_ && unfetched_ > 0 && released_.slot >= 0) {
-      wait(emptied(released_.slot), released_.phase);
-      fetch(released_.slot);
-    }
-    released_ = releasing_;
+      asm volatile("atom.relaxed.cta.shared.inc.u32 %0, [%1], %2;"
+                   : "=r"(earlier)
+                   : "r"(local_address(releases(releasing_.slot))), "r"(last)
+                   : "memory");
+    fetch(releasing_.slot, item_.any_lane(earlier == last));
     releasing_.advance(slots_);
 #endif
   }
@@ -83,7 +85,9 @@ class SharedStream {
   };
 
   SICKLE_INLINE uint32_t filled(int slot) const { return local_address(state_) + slot * sizeof(uint64_t); }
-  SICKLE_INLINE uint32_t emptied(int slot) const { return filled(max_slots + slot); }
+  SICKLE_INLINE uint32_t* releases(int slot) const {
+    return reinterpret_cast<uint32_t*>(state_ + max_slots * sizeof(uint64_t)) + slot;
+  }
 
   SICKLE_INLINE static void wait(uint32_t barrier, int phase) {
     asm volatile(
@@ -93,23 +97,25 @@ class SharedStream {
         : "memory");
   }
 
-  SICKLE_INLINE void fetch(int slot) {
-    asm volatile(
-        "{ .reg .pred chosen; elect.sync _|chosen, -1;"
-        "@chosen mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
-        "@chosen cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3]; }" ::"r"(
-            local_address(ring_ + slot * piece_bytes)),
-        "l"(source_), "n"(piece_bytes), "r"(filled(slot))
-        : "memory");
+  // Every sub-group keeps count, and one does the loading.
+  SICKLE_INLINE void fetch(int slot, bool is_loader) {
+    if (is_loader && unfetched_ > 0)
+      asm volatile(
+          "{ .reg .pred chosen; elect.sync _|chosen, -1;"
+          "@chosen mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+          "@chosen cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3]; }" ::"r"(
+              local_address(ring_ + slot * piece_bytes)),
+          "l"(source_), "n"(piece_bytes), "r"(filled(slot))
+          : "memory");
     source_ += piece_bytes;
     --unfetched_;
   }
 
-  Cursor reading_, releasing_, released_{.slot = -1};
+  Cursor reading_, releasing_;
 #endif
 
   Item item_;
-  [[maybe_unused]] bool is_loader_;
+
   std::byte* ring_;
   [[maybe_unused]] std::byte* state_;
   [[maybe_unused]] int slots_;

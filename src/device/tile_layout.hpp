@@ -9,15 +9,11 @@
 #include <cstdint>
 
 #include "device/async_copy.hpp"
-#include "device/pairs.hpp"
+#include "device/fragments.hpp"
 
 namespace sickle {
 
-constexpr int quad = 4;
 constexpr int tile_depth = 16;
-
-// Pair number 2 * half + row, for the first and second half of the depth.
-using TileRows = Words<4>;
 
 template <int columns>
 struct TileSums {

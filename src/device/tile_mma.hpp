@@ -7,12 +7,6 @@
 
 namespace sickle {
 
-#define SICKLE_MMA_OF(type)                                          \
-  if constexpr (operand == Operand::type)                            \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type     \
-        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])             \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(pairs[2 * half]), "r"(pairs[2 * half + 1]));
 #define SICKLE_LOAD_MATRICES(how, address)                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0,%1,%2,%3}, [%4];" \
                : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])       \
@@ -44,9 +38,8 @@ class MmaTiles : public SynchronousTiles {
         SICKLE_LOAD_MATRICES(".trans", panel + Panel::offset(16 * part + 8 * depth_half + line, first / 8 % 8 + run));
       }
 #pragma unroll
-      for (int half = 0; half < 2; ++half, c += 4) {
-        SICKLE_MMA_OF(f16) SICKLE_MMA_OF(bf16)
-      }
+      for (int half = 0; half < 2; ++half, c += 4)
+        multiply_fragments<operand>(item, c, a, {pairs[2 * half], pairs[2 * half + 1]});
     }
   }
 };

@@ -5,6 +5,9 @@
 namespace sickle {
 namespace {
 
+// No product kernel ends in heads for more.
+constexpr int64_t max_head_tokens = 8;
+
 // The ADD or MUL that has the source's result as one operand, and the slot of the other.
 std::pair<const GraphNode*, int> take_binary(Window& window, Op op, const GraphNode& source) {
   const GraphNode* node = window.peek();
@@ -35,16 +38,19 @@ bool take_addend(Window& window, Product& product, std::span<const GraphNode* co
   return true;
 }
 
-// A single token's Q, K and V can leave their product rotated, and go straight to the cache.
+// A few tokens' Q, K and V can leave their product rotated, and go straight to the cache.
 bool take_heads(Window& window, Product& product, std::span<const GraphNode* const> members) {
-  if (members[0]->output.rows() != 1 || product.expert_ids) return false;
+  const int64_t tokens = members[0]->output.rows();
+  if (tokens > max_head_tokens || tokens != members[0]->output.shape[1] || product.expert_ids) return false;
   const auto chains = take_head_chains(window, members);
   if (!chains || chains->size() != members.size()) return false;
   product.projections.clear();
   for (const GraphNode* member : members) {
     const auto chain =
         std::ranges::find(*chains, member->output.data, [](const HeadChain& one) { return one.input.data; });
-    if (chain == chains->end() || chain->norm || chain->hadamard_size || chain->input.shape[2] != 1) return false;
+    if (chain == chains->end() || chain->norm || chain->hadamard_size || chain->input.shape[2] != tokens ||
+        !chain->input.is_dense())
+      return false;
     Projection projection{
         .weights = member->input(0), .output = member->output, .addend = chain->bias, .rope = chain->rope};
     if (chain->cache_rows)

@@ -64,6 +64,10 @@ struct Gate {
   SICKLE_INLINE float operator()(float gate, float up) const {
     if (curve != Curve::sigmoid) [[unlikely]]
       return (curve == Curve::relu ? relu(gate) : gelu_erf(gate)) * up;
+    return on_sigmoid(gate, up);
+  }
+
+  [[nodiscard]] SICKLE_INLINE float on_sigmoid(float gate, float up) const {
     const float x = gate > limit ? limit : gate;
     return times_sigmoid(x, x * (linear + cubic * x * x)) * (clamped(up, -limit, limit) + up_offset);
   }

@@ -1,7 +1,10 @@
 #include "kernels/heads.hpp"
 
 #include "device/async_copy.hpp"
+#include "device/fast_math.hpp"
+#include "device/pairs.hpp"
 #include "formats/formats.hpp"
+
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
@@ -17,26 +20,122 @@ struct Chain {
   float norm_epsilon;
   Rotation rotation;
   int hadamard_size;
+  int head_bytes;  // in the output
   int first_group;
   bool to_cache;
+
+  // Null if the token's row is outside the cache.
+  [[nodiscard]] SICKLE_INLINE std::byte* destination(const Coordinates& place) const {
+    if (!to_cache) return output.row(place.i1, place.i2, place.i3);
+    const int64_t row =
+        cache_rows.type == Type::i64 ? cache_rows.at<int64_t>(place.i2) : cache_rows.at<int32_t>(place.i2);
+    return row >= 0 && row < output.shape[1] ? output.row(row) + place.i1 * head_bytes : nullptr;
+  }
+
+  [[nodiscard]] SICKLE_INLINE float norm_factor(float squares) const {
+    return sycl::rsqrt(fast_divide(squares, static_cast<float>(static_cast<int>(input.shape[0]))) + norm_epsilon);
+  }
 };
 
-struct HeadArguments {
+struct Chains {
   Chain chains[HeadChain::max_chains];
+
+  [[nodiscard]] SICKLE_INLINE int index_of(const Item& item) const {
+    return (item.group() >= chains[1].first_group) + (item.group() >= chains[2].first_group);
+  }
+};
+
+// The usual heads never leave registers: a team of lanes has a head, and each lane four of its pairs.
+struct HeadsInRegisters : Chains {
+  using Four = Pack<float, 4>;
+  static constexpr int per_lane = 8;
+
+  int team_bits;
+
+  static bool suits(const Chain& chain, int lanes) {
+    const int64_t size = chain.input.shape[0];
+    return chain.hadamard_size == 0 && size % per_lane == 0 && size <= per_lane * lanes &&
+           chain.rotation.pairs % 4 == 0 && chain.rotation.offset % per_lane == 0 && chain.input.type == Type::f32 &&
+           chain.input.rows_aligned_to(sizeof(Four)) &&
+           (chain.output.type == Type::f32 || chain.output.type == Type::f16) &&
+           chain.output.rows_aligned_to(4 * int64_t{chain.output.block_bytes}) &&
+           (reinterpret_cast<uintptr_t>(chain.bias) | reinterpret_cast<uintptr_t>(chain.norm_weight)) % sizeof(Four) ==
+               0;
+  }
+
+  SICKLE_INLINE void operator()(const Item& item) const {
+    // With a copy of the code for each chain, its fields stay among the kernel's arguments and cost no registers.
+#pragma unroll
+    for (int i = 0; i < HeadChain::max_chains; ++i)
+      if (i == index_of(item)) process(item, chains[i]);
+  }
+
+  SICKLE_INLINE void process(const Item& item, const Chain& chain) const {
+    const auto size = static_cast<int>(chain.input.shape[0]);
+    const int64_t index = (int64_t{item.group() - chain.first_group} * item.group_size() + item.id()) >> team_bits;
+    const int pair = 4 * (item.id() & ((1 << team_bits) - 1));
+    const bool has_work = index < chain.input.rows() && 2 * pair < size;
+    const Coordinates place = chain.heads.row(has_work ? index : 0);
+    const bool rotates = pair < chain.rotation.pairs, is_split = rotates && !chain.rotation.is_adjacent;
+    Pack<int, 2> starts = chain.rotation.elements(has_work ? pair : 0);
+    if (!is_split) starts[1] = starts[0] + 4;
+
+    std::byte* to = chain.destination(place);
+    Pack<Rotation::Turn, 4> turns{};
+    if (rotates) turns = load<decltype(turns)>(chain.rotation.turns + place.i2 * chain.rotation.pairs + pair);
+    Four fours[2]{};
+    float squares = 0;
+#pragma unroll
+    for (int side = 0; side < 2 && has_work; ++side) {
+      fours[side] = load<Four>(chain.input.row(place.i1, place.i2, place.i3) + starts[side] * sizeof(float));
+      const Four bias = chain.bias ? load<Four>(chain.bias + place.i1 * size + starts[side]) : Four{};
+      const Four weight = chain.norm_weight ? load<Four>(chain.norm_weight + starts[side]) : Four{1, 1, 1, 1};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float value = fours[side][i] + bias[i];
+        squares += value * value;
+        fours[side][i] = value * weight[i];
+      }
+    }
+    float factor = 1;
+    if (chain.norm_weight) {
+      for (int mask = 1; mask < 1 << team_bits; mask *= 2) squares += item.from_lane_xor(squares, mask);
+      factor = chain.norm_factor(squares);
+    }
+    if (!has_work || !to) return;
+
+    const auto turn = [&](int i, float& x, float& y) {
+      const Pack<float, 2> turned = Rotation::turned({x, y}, turns[i]);
+      x = turned[0], y = turned[1];
+    };
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (chain.rotation.is_adjacent && rotates) turn(i, fours[i / 2][i % 2 * 2], fours[i / 2][i % 2 * 2 + 1]);
+      if (is_split) turn(i, fours[0][i], fours[1][i]);
+    }
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      Four& four = fours[side];
+      for (float& value : four.at) value *= factor;
+      if (chain.output.type == Type::f32)
+        store(to + starts[side] * sizeof(float), four);
+      else
+        store(to + starts[side] * sizeof(uint16_t),
+              Words<2>{make_pair<Operand::f16>(four[0], four[1]), make_pair<Operand::f16>(four[2], four[3])});
+    }
+  }
+};
+
+// Any others pass through local memory. A sub-group has one head at a time. All that it needs is loaded in one pass,
+// since a single token's time is all latency.
+struct HeadsInLocalMemory : Chains {
   const Codebooks* codebooks;
   int max_head_size;
   int heads_in_turn;  // for each sub-group
-};
 
-// Encoders take many registers, and most of the time that the kernel takes to compile, so they come only if needed.
-// A sub-group has one head at a time. All that it needs is loaded in one pass, since a single token's time is all
-// latency.
-template <bool encodes>
-struct HeadKernel : HeadArguments {
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
     // In local memory the chain costs no registers.
-    const int chosen = (item.group() >= chains[1].first_group) + (item.group() >= chains[2].first_group);
-    if (item.id() == 0) *item.local<Chain>() = choose(chains, chosen);
+    if (item.id() == 0) *item.local<Chain>() = choose(chains, index_of(item));
     item.barrier();
     const Chain& chain = *item.local<Chain>();
     const int64_t first =
@@ -57,10 +156,7 @@ struct HeadKernel : HeadArguments {
     const auto [i0, head, token, batch] = place;
     const auto size = static_cast<int>(chain.input.shape[0]);
     const float* bias = chain.bias + head * size;
-    int64_t cache_row = 0;
-    if (chain.to_cache)
-      cache_row = chain.cache_rows.type == Type::i64 ? chain.cache_rows.at<int64_t>(token)
-                                                     : chain.cache_rows.at<int32_t>(token);
+    std::byte* to = chain.destination(place);
     float* values = item.local<float>(sizeof(Chain)) + item.sub_group() * max_head_size;
     const std::byte* from = chain.input.row(head, token, batch);
     float squares = 0;
@@ -94,17 +190,12 @@ struct HeadKernel : HeadArguments {
     }
     // The norm's factor commutes with all that follows it.
     float factor = 1;
-    if (chain.norm_weight)
-      factor = sycl::rsqrt(item.reduce_lanes(squares, Sum{}) / static_cast<float>(size) + chain.norm_epsilon);
+    if (chain.norm_weight) factor = chain.norm_factor(item.reduce_lanes(squares, Sum{}));
     if (chain.hadamard_size) factor *= sycl::rsqrt(static_cast<float>(chain.hadamard_size));
     item.sub_group_barrier();
     transform(item, values, size, chain.hadamard_size);
 
-    if (cache_row < 0 || cache_row >= chain.output.shape[1]) return;
-    std::byte* to = chain.to_cache ? chain.output.row(cache_row) +
-                                         head * (size / chain.output.block_size * chain.output.block_bytes)
-                                   : chain.output.row(head, token, batch);
-    write(item, values, size, factor, to, chain.output);
+    if (to) write(item, values, size, factor, to, chain.output);
   }
 
   // Walsh-Hadamard, on each run of `run` values.
@@ -121,7 +212,7 @@ struct HeadKernel : HeadArguments {
 
   SICKLE_INLINE void write(const Item& item, float* values, int size, float factor, std::byte* to,
                            const Tensor& output) const {
-    if (!encodes || is_float(output.type)) {
+    if (is_float(output.type)) {
       for (int i = item.lane(); i < size; i += sub_group_size)
         store_float(to + i * output.block_bytes, output.type, values[i] * factor);
       return;
@@ -138,8 +229,20 @@ struct HeadKernel : HeadArguments {
 bool is_supported(const HeadChain& chain) {
   const int64_t size = chain.input.shape[0];
   const bool can_encode = QuantizedCacheFormats::contains(chain.output.type) && size % cache_block_size == 0;
-  return is_float(chain.input.type) && chain.input.has_dense_rows() && size % 2 == 0 && size > 0 &&
+  return is_float(chain.input.type) && chain.input.has_dense_rows() && size % 2 == 0 && size > 0 && size < 1 << 24 &&
          (is_float(chain.output.type) || can_encode) && chain.output.has_dense_rows();
+}
+
+// Gives each chain a work-group for every so many heads. False if they are too many for one launch.
+template <Bounds bounds, class Kernel>
+bool launch_heads(Plan& plan, Kernel kernel, int heads_per_group, Grid grid) {
+  for (Chain& chain : kernel.chains) {
+    if (grid.groups >= INT32_MAX) return false;
+    chain.first_group = static_cast<int>(grid.groups);
+    grid.groups += ceil_div(chain.input.rows(), heads_per_group);
+  }
+  launch<bounds>(plan, "heads", grid, kernel);
+  return grid.groups < INT32_MAX;
 }
 
 bool plan_rope(Plan& plan, const Node& node) {
@@ -151,45 +254,45 @@ bool plan_rope(Plan& plan, const Node& node) {
 
 bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
   if (!std::ranges::all_of(chains, is_supported)) return false;
-  const int64_t head_size =
-      std::ranges::max(chains, {}, [](const HeadChain& chain) { return chain.input.shape[0]; }).input.shape[0];
-  const auto sub_groups = static_cast<int>(
-      std::min<int64_t>(8, (plan.caps().local_memory - 2 * sizeof(Chain)) / (head_size * sizeof(float))));
-  if (sub_groups == 0) return false;
-
-  // With many heads, a work-group's start would cost more than its work.
-  const int64_t resident = 16 * int64_t{plan.caps().compute_units};
-  const auto heads_in_turn = static_cast<int>(std::clamp<int64_t>(chains.front().input.rows() / resident, 1, 16));
-  HeadArguments kernel{
-      .codebooks = plan.codebooks(), .max_head_size = static_cast<int>(head_size), .heads_in_turn = heads_in_turn};
-  for (Chain& unused : kernel.chains) unused.first_group = INT32_MAX;
+  Chains all{};
+  int head_size = 0;
   const auto floats = [](const Tensor& tensor) { return reinterpret_cast<const float*>(tensor.data); };
-  int64_t groups = 0;
   for (size_t i = 0; i < chains.size(); ++i) {
     const HeadChain& chain = chains[i];
     const std::optional<Rotation> rotation = chain.rope ? plan_rotation(plan, *chain.rope) : Rotation{};
     if (!rotation) return false;
-    kernel.chains[i] = {.input = chain.input,
-                        .output = chain.output,
-                        .cache_rows = chain.cache_rows.value_or(Tensor{}),
-                        .heads = Indexer(chain.input.shape),
-                        .bias = chain.bias ? floats(*chain.bias) : nullptr,
-                        .norm_weight = chain.norm ? floats(chain.norm->weight) : nullptr,
-                        .norm_epsilon = chain.norm ? chain.norm->epsilon : 0,
-                        .rotation = *rotation,
-                        .hadamard_size = chain.hadamard_size,
-                        .first_group = static_cast<int>(groups),
-                        .to_cache = chain.cache_rows.has_value()};
-    groups += ceil_div(chain.input.rows(), sub_groups * heads_in_turn);
+    all.chains[i] = {
+        .input = chain.input,
+        .output = chain.output,
+        .cache_rows = chain.cache_rows.value_or(Tensor{}),
+        .heads = Indexer(chain.input.shape),
+        .bias = chain.bias ? floats(*chain.bias) : nullptr,
+        .norm_weight = chain.norm ? floats(chain.norm->weight) : nullptr,
+        .norm_epsilon = chain.norm ? chain.norm->epsilon : 0,
+        .rotation = *rotation,
+        .hadamard_size = chain.hadamard_size,
+        .head_bytes = static_cast<int>(chain.input.shape[0] / chain.output.block_size * chain.output.block_bytes),
+        .to_cache = chain.cache_rows.has_value()};
+    head_size = std::max(head_size, static_cast<int>(chain.input.shape[0]));
   }
-  if (groups >= INT32_MAX) return false;
-  const Grid grid{groups, sub_groups * plan.caps().sub_group_size,
-                  sizeof(Chain) + sub_groups * head_size * sizeof(float)};
-  if (std::ranges::all_of(chains, [](const HeadChain& chain) { return is_float(chain.output.type); }))
-    launch<Bounds{.resident_groups = 4}>(plan, "heads", grid, HeadKernel<false>{kernel});
-  else
-    launch<Bounds{.resident_groups = 2}>(plan, "heads", grid, HeadKernel<true>{kernel});
-  return true;
+
+  const DeviceCaps& caps = plan.caps();
+  if (std::ranges::all_of(std::span(all.chains).first(chains.size()),
+                          [&](const Chain& chain) { return HeadsInRegisters::suits(chain, caps.sub_group_size); })) {
+    constexpr Bounds bounds{.resident_groups = 5};
+    const int team_bits = std::bit_width<unsigned>(head_size / HeadsInRegisters::per_lane - 1);
+    return launch_heads<bounds>(plan, HeadsInRegisters{all, team_bits}, bounds.max_group_size >> team_bits,
+                                {0, bounds.max_group_size});
+  }
+  const auto sub_groups =
+      static_cast<int>(std::min<size_t>(8, (caps.local_memory - 2 * sizeof(Chain)) / (head_size * sizeof(float))));
+  if (sub_groups == 0) return false;
+  // With many heads, a work-group's start would cost more than its work.
+  const int64_t resident = 16 * int64_t{caps.compute_units};
+  const auto in_turn = static_cast<int>(std::clamp<int64_t>(chains.front().input.rows() / resident, 1, 16));
+  return launch_heads<Bounds{.resident_groups = 2}>(
+      plan, HeadsInLocalMemory{all, plan.codebooks(), head_size, in_turn}, sub_groups * in_turn,
+      {0, sub_groups * caps.sub_group_size, sizeof(Chain) + sizeof(float) * sub_groups * head_size});
 }
 
 OpRows rope_ops() {

@@ -22,6 +22,7 @@ bool Plan::is_constant(const Tensor& tensor) const {
 
 void Plan::wrote(const Tensor& tensor) {
   scratch_bytes_ = std::max(scratch_bytes_, std::exchange(step_scratch_, 0));
+  if (settled_ && settled_->overlaps(tensor)) settled_.reset();
   std::erase_if(tables_, [&](const Table& table) {
     return std::ranges::any_of(table.key.sources,
                                [&](const auto& source) { return source && source->overlaps(tensor); });

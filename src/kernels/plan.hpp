@@ -60,6 +60,11 @@ class Plan {
   // A kernel may read such a tensor before its predecessor has finished.
   [[nodiscard]] bool is_constant(const Tensor& tensor) const;
 
+  // The same holds for a tensor that is settled: since it was last written, a kernel has admitted its successor only
+  // after its own wait.
+  [[nodiscard]] bool is_settled(const Tensor& tensor) const { return tensor == settled_; }
+  void settle(const Tensor& tensor) { settled_ = tensor; }
+
   // Uninitialized memory that lasts through this step's launches.
   template <class T>
   T* scratch(int64_t count) {
@@ -84,10 +89,12 @@ class Plan {
   template <class Planner>
   bool attempt(const Planner& planner) {
     const size_t launches = launches_.size(), tables = tables_.size(), scratch = step_scratch_;
+    const std::optional<Tensor> settled = settled_;
     if (planner() && step_scratch_ <= scratch_limit) return true;
     launches_.resize(launches);
     tables_.resize(tables);
     step_scratch_ = scratch;
+    settled_ = settled;
     return false;
   }
 
@@ -111,6 +118,7 @@ class Plan {
   std::vector<std::pair<const std::byte*, const std::byte*>> written_;  // disjoint, in order
   std::vector<Table> tables_;                                           // in order
   size_t step_scratch_ = 0, scratch_bytes_ = 0;
+  std::optional<Tensor> settled_;
   std::vector<Launch> launches_;
 };
 

@@ -47,16 +47,22 @@ testing::AssertionResult matches_exact(ggml_type type, const Shape& shape, int64
 TEST(Product, EveryFormatAtOddSizes) {
   Random random(1);
   for (const ggml_type type : weight_types())
-    for (const int64_t tokens : {1, 13}) {
+    for (const int64_t tokens : {1, 3, 13}) {
       const Shape shape{depth_for(type, random, 2600), random.between(33, 70)};
       EXPECT_TRUE(matches_exact(type, shape, tokens, 1, 1)) << ggml_type_name(type) << " by " << tokens;
     }
 }
 
 TEST(Product, AnyNumberOfTokens) {
-  for (const int64_t tokens : {2, 8, 9, 16, 17, 33, 64, 77, 129, 300})
+  for (const int64_t tokens : {2, 3, 4, 7, 8, 9, 16, 17, 33, 64, 77, 129, 300})
     for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_F16})
       EXPECT_TRUE(matches_exact(type, {832, 132}, tokens, 1, 1)) << ggml_type_name(type) << " by " << tokens;
+}
+
+// Few columns: sub-groups share out the depth in one round or several, and sum up in one batch of tiles or several.
+TEST(Product, FewColumnsOfAnyDepth) {
+  for (const Shape& shape : {Shape{64, 9000}, Shape{1056, 301}, Shape{4096, 70}, Shape{9024, 2300}})
+    EXPECT_TRUE(matches_exact(GGML_TYPE_Q8_0, shape, 4, 1, 1)) << shape[0];
 }
 
 // Only a full card and a long loop show a race between the matrix units and the loads of the next step.
@@ -72,7 +78,7 @@ TEST(Product, ManyWideTiles) {
 }
 
 TEST(Product, ValuesFarBeyondHalfRange) {
-  for (const int64_t tokens : {1, 13}) {
+  for (const int64_t tokens : {1, 4, 13}) {
     EXPECT_TRUE(matches_exact(GGML_TYPE_F16, {512, 40}, tokens, 6e4, 1e12));
     EXPECT_TRUE(matches_exact(GGML_TYPE_F16, {512, 40}, tokens, 1, 1e-12));
     EXPECT_TRUE(matches_exact(GGML_TYPE_Q8_0, {512, 40}, tokens, 1e6, 1e12));

@@ -72,7 +72,7 @@ struct PlainAttention : Attention {
       if (has_mask && score == 0)
         score = mask_factor(head) * (load_float(mask_row(token, head, batch) + column * mask.strides[0], mask.type) +
                                      indirection.bias(column, head, row / heads()));
-      if (score != masked_score) score += score_of(query, key_rows + key * keys.strides[1]);
+      if (score != masked_score) score += score_of(dot_of(query, key_rows + key * keys.strides[1]));
       const float shrink = softmax.raise(item.reduce_lanes(score, Max{})), weight = softmax.weight(score);
       const float added = item.reduce_lanes(weight, Sum{});
       softmax.total += added;
@@ -83,14 +83,14 @@ struct PlainAttention : Attention {
       output.at<float>(i, head, token, batch) = sums[i / slice_size][i % slice_size] * softmax.normalizer();
   }
 
-  SICKLE_INLINE float score_of(const Sixteen* query, const std::byte* key) const {
+  SICKLE_INLINE float dot_of(const Sixteen* query, const std::byte* key) const {
     float dot = 0;
     for (int slice = 0; slice < key_slices; ++slice) {
       const Sixteen part = load_slice(keys, key, slice, *codebooks);
 #pragma unroll
       for (int i = 0; i < slice_size; ++i) dot += part[i] * query[slice][i];
     }
-    return soft_cap != 0 ? capped(dot * dot_factor()) : dot * dot_factor();
+    return dot;
   }
 
   // Each lane brings one row and its weight.
@@ -131,6 +131,20 @@ bool plan_plain_attention(Plan& plan, const Attention& attention, const Indirect
   return true;
 }
 
+bool plan_fast_attention(Plan& plan, const Attention& attention) {
+  const auto attempt = [&](const auto& planner) { return plan.attempt([&] { return planner(plan, attention); }); };
+  if (attempt(plan_short_attention)) return true;
+  if (!is_aligned(attention.queries, Type::f32, 8) || !is_aligned(attention.output, Type::f32, 16) ||
+      attention.key_count() == 0 || std::max(attention.keys.strides[1], attention.values.strides[1]) > UINT32_MAX ||
+      (attention.has_mask && !is_aligned(attention.mask, Type::f16, 2)))
+    return false;
+  // The narrow kernel reads the cache again for every few rows. The tiled one must first decode a quantized cache.
+  const bool is_narrow =
+      int64_t{attention.sharing_heads()} * attention.tokens() <= (is_float(attention.keys.type) ? 16 : 32);
+  return (is_narrow && attempt(plan_narrow_attention)) || attempt(plan_tiled_attention) ||
+         attempt(plan_narrow_attention);
+}
+
 bool plan_attention(Plan& plan, const Node& node) {
   const auto parameters = node.parameters<AttentionParameters>();
   const std::optional<Tensor>&mask = node.inputs[3], &sinks = node.inputs[4];
@@ -161,7 +175,7 @@ bool plan_attention(Plan& plan, const Node& node) {
            plan_plain_attention(plan, attention, {optional(5), optional(6), optional(7)});
   }
   if (plan.caps().is_cpu && plan_cpu_attention(plan, attention)) return true;
-  return plan.attempt([&] { return plan_tiled_attention(plan, attention); }) || plan_plain_attention(plan, attention);
+  return plan_fast_attention(plan, attention) || plan_plain_attention(plan, attention);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 #include "device/bits.hpp"
 #include "device/fast_math.hpp"
@@ -28,6 +29,12 @@ struct Attention {
   [[nodiscard]] SICKLE_INLINE int heads() const { return static_cast<int>(queries.shape[2]); }
   [[nodiscard]] SICKLE_INLINE int batches() const { return static_cast<int>(queries.shape[3]); }
   [[nodiscard]] SICKLE_INLINE int key_count() const { return static_cast<int>(keys.shape[1]); }
+
+  // How many neighbouring heads have the same keys, values and mask.
+  [[nodiscard]] int sharing_heads() const {
+    if (has_mask && mask.shape[2] > 1) return 1;
+    return static_cast<int>(std::gcd(heads() / keys.shape[2], heads() / values.shape[2]));
+  }
 
   // The first row of the keys or values that a query head reads.
   [[nodiscard]] SICKLE_INLINE const std::byte* shared_rows(const Tensor& tensor, int head, int batch) const {
@@ -69,8 +76,8 @@ struct RunningSoftmax {
     return shrink;
   }
 
-  [[nodiscard]] SICKLE_INLINE float weight(float score) const {
-    return fast_exp2(score - (top == masked_score ? 0 : top));
+  [[nodiscard]] SICKLE_INLINE float weight(float score, float factor = 1) const {
+    return fast_exp2(sycl::fma(score, factor, top == masked_score ? 0 : -top));
   }
 
   // A row that is masked throughout comes out as zeros.
@@ -87,7 +94,8 @@ inline bool is_aligned(const Tensor& tensor, Type type, int bytes) {
 // False unless there are few queries, and few keys in F16.
 bool plan_short_attention(Plan& plan, const Attention& attention);
 
-// False if the device, the head size or the layout does not suit the matrix units.
+// On the matrix units, for few rows and for many. False if the head size or the layout does not suit them.
+bool plan_narrow_attention(Plan& plan, const Attention& attention);
 bool plan_tiled_attention(Plan& plan, const Attention& attention);
 
 }  // namespace sickle

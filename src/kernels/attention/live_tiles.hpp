@@ -1,13 +1,12 @@
 // Which tiles of keys each block of tokens attends to. Layers share a mask, so a graph works this out once.
 #pragma once
 
-#include "device/matrix_tile.hpp"
 #include "kernels/attention/attention.hpp"
 #include "kernels/launch.hpp"
 
 namespace sickle {
 
-constexpr int keys_per_tile = Panel::width;
+constexpr int keys_per_tile = 64;
 
 struct LiveTile {
   int code;
@@ -17,11 +16,14 @@ struct LiveTile {
   [[nodiscard]] SICKLE_INLINE bool is_clear() const { return code % 2; }  // whole, and its mask all zeros
 };
 
-// For each block of tokens and plane of the mask, a count and then that many tiles.
+// For each block of tokens and plane of the mask, a count and then that many tiles. No later kernel starts before the
+// lists are complete, so any may read them early, with volatile loads that pass by its multiprocessor's cache.
 struct LiveTiles {
   Tensor mask;
   int tokens, keys, tokens_per_block;
   int* lists;
+
+  static bool can_read(const Tensor& mask) { return is_aligned(mask, Type::f16, 4) && mask.shape[0] % 2 == 0; }
 
   [[nodiscard]] SICKLE_INLINE int tiles() const { return ceil_div(keys, keys_per_tile); }
   [[nodiscard]] SICKLE_INLINE int blocks() const { return ceil_div(tokens, tokens_per_block); }
@@ -44,7 +46,8 @@ struct LiveTiles {
     }));
   }
 
-  void operator()(const Item& item) const {
+  void operator()(const Item& item, const Predecessor& predecessor) const {
+    predecessor.wait(item);
     constexpr int dead = -1;
     const int block = item.group() % blocks(), plane = item.group() / blocks();
     const int head = plane % static_cast<int>(mask.shape[2]), batch = plane / static_cast<int>(mask.shape[2]);
@@ -77,6 +80,7 @@ struct LiveTiles {
       kept += static_cast<int>(sycl::popcount(live));
     }
     if (item.lane() == 0) *count = kept;
+    sycl::atomic_fence(sycl::memory_order::release, sycl::memory_scope::device);
   }
 };
 

@@ -1,53 +1,58 @@
-// Attention on the matrix units, for prompts and for single tokens alike. A work-group's rows are some tokens
-// times the heads that share their keys, so keys and values are read once for all of them. When that leaves
-// multiprocessors idle, work-groups share out the keys, and the last to finish merges their results.
-#include "device/arrival.hpp"
-#include "kernels/attention/cache_tiles.hpp"
+// Attention for many rows, which the matrix units bound. A work-group shares each tile of keys and values.
+#include "device/matrix_tile.hpp"
+#include "kernels/attention/blocks.hpp"
+#include "kernels/attention/cache_slices.hpp"
+#include "kernels/attention/staged_cache.hpp"
 
 namespace sickle {
 namespace {
+
+static_assert(keys_per_tile == Panel::width);
 
 constexpr Bounds attention_bounds{.max_group_size = 256};
 constexpr int header_bytes = 16;
 // Merging costs about as much as this many tiles.
 constexpr int min_tiles_per_split = 4;
 
-struct AttentionShape {
-  int heads_per_block, tokens_per_block;
-  int blocks;  // over heads, tokens and batches
-  int splits;
-  int depth;    // of the ring of tiles
-  int holders;  // work-items that have rows
-};
+// One head's keys or values. Rows past the last repeat it, and are masked.
+struct CacheRows {
+  const std::byte* first;
+  uint32_t stride;
+  int count;
 
-struct AttentionArguments : Attention {
-  AttentionShape shape;
-  LiveTiles live;
-  const Codebooks* codebooks;
-  float* partials;
-  uint32_t* counters;
-  bool admits_early;  // not while two work-groups share a multiprocessor: the next ones would land unevenly
-};
+  SICKLE_INLINE CacheRows(const Tensor& tensor, const std::byte* first)
+      : first(first), stride(static_cast<uint32_t>(tensor.strides[1])), count(static_cast<int>(tensor.shape[1])) {}
 
-// The rows of one work-group.
-struct Block {
-  int index, token_block, first_token, first_head, batch;
-  int rows, heads;
-
-  SICKLE_INLINE Block(const AttentionArguments& of, int index) : index(index), heads(of.shape.heads_per_block) {
-    // The last tokens see the most keys, so they go first.
-    const int head_blocks = of.heads() / heads, per_token_block = head_blocks * of.batches();
-    token_block = of.live.blocks() - 1 - index / per_token_block;
-    first_token = token_block * of.shape.tokens_per_block;
-    first_head = index % head_blocks * heads;
-    batch = index % per_token_block / head_blocks;
-    rows = sycl::min(of.shape.tokens_per_block, of.tokens() - first_token) * heads;
+  [[nodiscard]] SICKLE_INLINE const std::byte* row(int key) const {
+    return first + uint64_t{static_cast<uint32_t>(sycl::min(key, count - 1))} * stride;
   }
-
-  // Rows past the last repeat it.
-  [[nodiscard]] SICKLE_INLINE int token(int row) const { return first_token + sycl::min(row, rows - 1) / heads; }
-  [[nodiscard]] SICKLE_INLINE int head(int row) const { return first_head + sycl::min(row, rows - 1) % heads; }
 };
+
+// A tile of keys or values in panels, with its heads padded with zeros to `width`.
+template <int width>
+constexpr int tile_bytes = width / Panel::width * square_panel_bytes;
+
+template <int width>
+SICKLE_INLINE void fetch_tile(const Item& item, const CacheRows& rows, int head_size, int first_key, std::byte* slot) {
+  // Eight work-items take a line, and move on by whole turns of the swizzle.
+  const int unit = item.id() % 8, keys_at_once = item.group_size() / 8;
+  const auto each_unit = [&](const auto& copy) SICKLE_INLINE_LAMBDA {
+    std::byte* to = slot + Panel::offset(item.id() / 8, unit);
+#pragma nounroll
+    for (int key = item.id() / 8; key < keys_per_tile; key += keys_at_once, to += keys_at_once * Panel::line_bytes) {
+      const std::byte* row = rows.row(first_key + key);
+#pragma unroll
+      for (int panel = 0; panel < width / Panel::width; ++panel)
+        copy(to + panel * square_panel_bytes, row, panel * Panel::line_bytes + unit * copy_unit);
+    }
+  };
+  if (head_size == width)
+    each_unit([](std::byte* to, const std::byte* row, int at) { start_copy(to, row + at); });
+  else
+    each_unit([&](std::byte* to, const std::byte* row, int at) {
+      start_padded_copy(to, row + at, at < 2 * head_size ? copy_unit : 0);
+    });
+}
 
 // A quad's two rows, as they go through the keys.
 template <Operand operand, int width>
@@ -75,11 +80,13 @@ class QueryRows {
         if (8 * i < static_cast<int>(attention.queries.shape[0])) values[i] = query[quad * i];
         largest = sycl::fmax(largest, sycl::fmax(sycl::fabs(values[i][0]), sycl::fabs(values[i][1])));
       }
-      const HalfScale range(item.reduce_lanes<quad>(largest, Max{}));
+      // The queries take the scale. That leaves a power of two, by which a dot product multiplies exactly.
+      const HalfScale range(item.reduce_lanes<quad>(largest, Max{}) * sycl::fabs(attention.dot_factor()));
+      const float factor = attention.dot_factor() * range.factor;
 #pragma unroll
       for (int i = 0; i < width / 8; ++i)
-        queries[i / 2][i % 2 * 2 + side] = make_pair<operand>(values[i][0] * range.factor, values[i][1] * range.factor);
-      dot_factors_[side] = attention.dot_factor() * range.inverse;
+        queries[i / 2][i % 2 * 2 + side] = make_pair<operand>(values[i][0] * factor, values[i][1] * factor);
+      dot_factors_[side] = range.inverse;
       mask_factors_[side] = attention.mask_factor(head);
       if (attention.has_mask) masks_[side] = attention.mask_row(token, head, block.batch);
       if (counts_sinks) softmax[side] = {attention.sinks[head] * log2_e, lane() == 0 ? 1.F : 0.F};
@@ -91,9 +98,10 @@ class QueryRows {
 
   [[nodiscard]] SICKLE_INLINE int row(int side) const { return item_.id() / quad * 2 + side; }
 
-  // `meanwhile` runs while the matrix units score the keys.
-  template <class Meanwhile>
-  SICKLE_INLINE void attend(LiveTile tile, const std::byte* keys, const std::byte* values, const Meanwhile& meanwhile) {
+  // `meanwhile` runs while the matrix units score the keys, and `midway` when they have.
+  template <class Meanwhile, class Midway>
+  SICKLE_INLINE void attend(LiveTile tile, const std::byte* keys, const std::byte* values, const Meanwhile& meanwhile,
+                            const Midway& midway) {
     Scores scores{};
     Pack<TileRows, parts> queries;
 #pragma unroll
@@ -104,7 +112,14 @@ class QueryRows {
     meanwhile();
     finish_tile_products<0>(scores);
 
-    each_score(scores, [&](float& score, int side, int /*i*/) { score *= dot_factors_[side]; });
+    midway();
+
+    // Most tiles need only this factor, which can wait for the exponential's own multiply.
+    Pack<float, 2> factors{dot_factors_[0], dot_factors_[1]};
+    if (attention_.soft_cap != 0 || !tile.is_clear()) {
+      each_score(scores, [&](float& score, int side, int /*i*/) { score *= dot_factors_[side]; });
+      factors = {1, 1};
+    }
     if (attention_.soft_cap != 0) each_score(scores, [&](float& score, int, int) { score = attention_.capped(score); });
     if (!tile.is_clear()) {
       const int present = attention_.key_count() - tile.first_key();
@@ -118,16 +133,22 @@ class QueryRows {
     Pack<TileRows, keys_per_tile / tile_depth> weights;
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      float top = scores.at(side, 0);
+      float tops[] = {scores.at(side, 0), scores.at(side, 1)};
 #pragma unroll
-      for (int i = 1; i < Scores::per_row; ++i) top = sycl::fmax(top, scores.at(side, i));
-      const float shrink = softmax[side].raise(item_.reduce_lanes<quad>(top, Max{}));
+      for (int i = 2; i < Scores::per_row; ++i) tops[i % 2] = sycl::fmax(tops[i % 2], scores.at(side, i));
+      const float top = item_.reduce_lanes<quad>(sycl::fmax(tops[0], tops[1]), Max{}) * factors[side];
+      if (item_.any_lane(top > softmax[side].top)) {
+        const float shrink = softmax[side].raise(top);
 #pragma unroll
-      for (int i = 0; i < sums.per_row; ++i) sums.at(side, i) *= shrink;
+        for (int i = 0; i < sums.per_row; ++i) sums.at(side, i) *= shrink;
+      }
+    }
 #pragma unroll
-      for (int i = 0; i < Scores::per_row; i += 2) {
-        const float first = softmax[side].weight(scores.at(side, i)),
-                    second = softmax[side].weight(scores.at(side, i + 1));
+    for (int i = 0; i < Scores::per_row; i += 2) {
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        const float first = softmax[side].weight(scores.at(side, i), factors[side]),
+                    second = softmax[side].weight(scores.at(side, i + 1), factors[side]);
         softmax[side].total += first + second;
         weights[i / 4][i / 2 % 2 * 2 + side] = make_pair<operand>(first, second);
       }
@@ -176,71 +197,79 @@ class QueryRows {
   const std::byte* masks_[2]{};
 };
 
-template <class Tiles, int width>
-struct TiledAttention : AttentionArguments {
-  using Rows = QueryRows<Tiles::operand, width>;
+template <Operand operand, int width>
+struct TiledAttention : BlockedAttention {
+  using Rows = QueryRows<operand, width>;
+  static constexpr int slot_bytes = 2 * tile_bytes<width>;
 
-  // A row's sums, then its softmax.
-  static constexpr int partial_floats = width + 4;
+  int depth;    // of the ring of tiles
+  int holders;  // work-items that have rows
+  // The second half of the work-group meets each barrier half a tile later in its work than the first, so that
+  // one's softmax runs beside the other's products. Each barrier then publishes the tile after the present one.
+  bool is_staggered;
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    if (admits_early) admit_successor();
-    const Block block(*this, sycl::min(item.group() / shape.splits, shape.blocks - 1));
-    const int split = item.group() - block.index * shape.splits;
+    admit_successor();
+    const Block block = this->block(sycl::min(item.group() / splits, blocks() - 1));
+    const int split = item.group() - block.index * splits;
     const CacheRows key_rows(keys, shared_rows(keys, block.first_head, block.batch));
     const CacheRows value_rows(values, shared_rows(values, block.first_head, block.batch));
-    predecessor.wait(item);
-    if (split >= shape.splits) return;
-
     const int* list = has_mask ? live.list(block.token_block, block.first_head, block.batch) : nullptr;
-    const int tiles = list ? list[0] : live.tiles();
-
-    const int splits = sycl::clamp(ceil_div(tiles, min_tiles_per_split), 1, shape.splits);
-    if (split >= splits) return;
-    const int first = split * (tiles / splits) + sycl::min(split, tiles % splits);
-    const int end = first + tiles / splits + (split < tiles % splits);
+    const int tiles = list ? *static_cast<const volatile int*>(list) : live.tiles();
+    const int used = sycl::clamp(ceil_div(tiles, min_tiles_per_split), 1, splits);
+    if (split >= used) {
+      predecessor.wait(item);
+      return;
+    }
+    const int first = split * (tiles / used) + sycl::min(split, tiles % used);
+    const int end = first + tiles / used + (split < tiles % used);
     const auto tile_at = [&](int index) {
       if (index >= end) return LiveTile{};
       return list ? LiveTile{list[1 + index]} : LiveTile::of(index, (index + 1) * keys_per_tile <= key_count());
     };
 
-    std::byte* decoded = Panel::align(item.local(header_bytes));
-    std::byte* ring = decoded + 2 * Tiles::decoded_bytes;
-    const int key_bytes = Tiles::slot_bytes(key_rows.row_bytes),
-              slot_bytes = key_bytes + Tiles::slot_bytes(value_rows.row_bytes);
+    std::byte* ring = Panel::align(item.local(header_bytes));
     int fetched = first, fetch_slot = 0, slot = 0;
+    predecessor.wait(item);
     LiveTile upcoming = tile_at(first), tile = upcoming;
-    const auto fetch = [&]() __attribute__((always_inline)) {
+    const auto fetch = [&]() SICKLE_INLINE_LAMBDA {
       if (fetched < end) {
-        Tiles::fetch(item, key_rows, upcoming.first_key(), ring + fetch_slot * slot_bytes);
-        Tiles::fetch(item, value_rows, upcoming.first_key(), ring + fetch_slot * slot_bytes + key_bytes);
+        std::byte* to = ring + fetch_slot * slot_bytes;
+        fetch_tile<width>(item, key_rows, static_cast<int>(keys.shape[0]), upcoming.first_key(), to);
+        fetch_tile<width>(item, value_rows, value_size(), upcoming.first_key(), to + tile_bytes<width>);
       }
       commit_copies();
       upcoming = tile_at(++fetched);
-      fetch_slot = fetch_slot + 1 == shape.depth ? 0 : fetch_slot + 1;
+      fetch_slot = fetch_slot + 1 == depth ? 0 : fetch_slot + 1;
     };
+    const auto publish = [&](int pending) SICKLE_INLINE_LAMBDA {
+      wait_for_copies(pending);
+      publish_panels(item);
+    };
+    const bool is_ahead = SICKLE_WGMMA && is_staggered && 2 * item.uniform_sub_group() >= item.sub_groups();
 #pragma nounroll
-    for (int ahead = 1; ahead < shape.depth; ++ahead) fetch();
-    Rows rows(item, *this, block, sinks && split == 0, ring + shape.depth * slot_bytes, shape.holders);
+    for (int ahead = 1 + is_ahead; ahead < depth; ++ahead) fetch();
+    Rows rows(item, *this, block, sinks && split == 0, ring + depth * slot_bytes, holders);
+    if (is_staggered) publish(depth - 2 - is_ahead);
 #pragma nounroll
     for (int index = first; index < end; ++index) {
       const LiveTile next = tile_at(index + 1);
-      if (shape.depth == 1) {
+      if (depth == 1) {
         item.barrier();
         fetch();
       }
-      wait_for_copies(shape.depth - 2);
-      if constexpr (Tiles::decoded_bytes != 0) item.barrier();
+      if (!is_ahead) publish(depth - 2 - is_staggered);
       const std::byte* arrived = ring + slot * slot_bytes;
-      const std::byte* key_panels = Tiles::panels(item, key_rows, tile.first_key(), arrived, decoded, *codebooks);
-      const std::byte* value_panels = Tiles::panels(item, value_rows, tile.first_key(), arrived + key_bytes,
-                                                    decoded + Tiles::decoded_bytes, *codebooks);
-      publish_panels(item);
-      rows.attend(tile, key_panels, value_panels, [&]() __attribute__((always_inline)) {
-        if (shape.depth > 1) fetch();
-      });
+      rows.attend(
+          tile, arrived, arrived + tile_bytes<width>,
+          [&]() SICKLE_INLINE_LAMBDA {
+            if (depth > 1) fetch();
+          },
+          [&]() SICKLE_INLINE_LAMBDA {
+            if (is_ahead) publish(depth - 3);
+          });
       tile = next;
-      slot = slot + 1 == shape.depth ? 0 : slot + 1;
+      slot = slot + 1 == depth ? 0 : slot + 1;
     }
     rows.finish();
 
@@ -248,124 +277,90 @@ struct TiledAttention : AttentionArguments {
     for (int side = 0; side < 2; ++side) {
       const int row = rows.row(side);
       if (row >= block.rows) continue;
-      float* to = splits == 1 ? output_row(block, row) : partial(block, row) + split * partial_floats;
-      rows.write(side, splits == 1 ? rows.softmax[side].normalizer() : 1, to);
-      if (splits > 1 && item.id() % quad == 0) store(to + width, rows.softmax[side]);
+      float* to = used == 1 ? output_row(block, row) : partials_of(block).at(row, split);
+      rows.write(side, used == 1 ? rows.softmax[side].normalizer() : 1, to);
+      if (used > 1 && item.id() % quad == 0) store(to + value_size(), rows.softmax[side]);
     }
-    if (splits > 1 && is_last_to_arrive(item, counters[block.index], splits, item.local<int>()))
-      merge(item, block, splits);
-  }
-
-  [[nodiscard]] SICKLE_INLINE float* output_row(const Block& block, int row) const {
-    return reinterpret_cast<float*>(output.row(block.head(row), block.token(row), block.batch));
-  }
-
-  [[nodiscard]] SICKLE_INLINE float* partial(const Block& block, int row) const {
-    return partials +
-           (block.index * shape.tokens_per_block * shape.heads_per_block + row) * shape.splits * partial_floats;
-  }
-
-  SICKLE_INLINE void merge(const Item& item, const Block& block, int splits) const {
-    using Four = Pack<float, 4>;
-    constexpr int in_flight = 8;
-    for (int i = item.id(); i < block.rows * (width / 4); i += item.group_size()) {
-      const int row = i / (width / 4), at = i % (width / 4) * 4;
-      if (at >= values.shape[0]) continue;
-      RunningSoftmax softmax;
-      Four sums{};
-      for (int first = 0; first < splits; first += in_flight) {
-        RunningSoftmax others[in_flight];
-        Four more[in_flight]{};
-#pragma unroll
-        for (int j = 0; j < in_flight; ++j) {
-          const float* from = partial(block, row) + (first + j) * partial_floats;
-          if (first + j < splits) others[j] = load<RunningSoftmax>(from + width), more[j] = load<Four>(from + at);
-        }
-#pragma unroll
-        for (int j = 0; j < in_flight; ++j) {
-          const float shrink = softmax.raise(others[j].top), weight = softmax.weight(others[j].top);
-          softmax.total += weight * others[j].total;
-#pragma unroll
-          for (int k = 0; k < 4; ++k) sums[k] = sums[k] * shrink + more[j][k] * weight;
-        }
-      }
-      for (float& sum : sums.at) sum *= softmax.normalizer();
-      store(output_row(block, row) + at, sums);
-    }
+    if (used > 1) finish_split<4, 4>(item, block, used, item.local<int>());
   }
 };
 
-template <class Tiles, int width>
-bool plan_attention_launch(Plan& plan, const Attention& attention) {
+template <Operand operand, int width>
+bool plan_tiled_launch(Plan& plan, const BlockedAttention& attention, int group_size) {
+  using Kernel = TiledAttention<operand, width>;
   const DeviceCaps& caps = plan.caps();
-  // Heads share a work-group if they share keys, values and mask.
-  const auto sharing = static_cast<int>(
-      attention.has_mask && attention.mask.shape[2] > 1
-          ? 1
-          : std::gcd(attention.heads() / attention.keys.shape[2], attention.heads() / attention.values.shape[2]));
-  const int64_t shared_rows = int64_t{sharing} * attention.tokens();
-  if (caps.matrix_units == MatrixUnits::none && shared_rows < 16) return false;
-  const bool is_large =
-      shared_rows > 64 && attention.queries.rows() > 64 * caps.compute_units && caps.local_memory > 64 << 10;
-  const int group_size = caps.matrix_units == MatrixUnits::none ? 64 : is_large ? 256 : 128;
-
-  AttentionShape shape{.heads_per_block = std::min(sharing, group_size / 2)};
-  while (sharing % shape.heads_per_block != 0) --shape.heads_per_block;
-  shape.tokens_per_block = std::min(group_size / 2 / shape.heads_per_block, attention.tokens());
-  LiveTiles live{attention.mask, attention.tokens(), attention.key_count(), shape.tokens_per_block};
-  shape.blocks = live.blocks() * (attention.heads() / shape.heads_per_block) * attention.batches();
-  // Decoding tiles is more work than one small work-group can keep up with.
-  const int slots = caps.compute_units * (Tiles::decoded_bytes != 0 && group_size < 256 ? 2 : 1);
-  shape.splits = std::max(std::min(slots / shape.blocks, live.tiles() / min_tiles_per_split), 1);
-
-  const auto slot_bytes = Tiles::slot_bytes(static_cast<int>(attention.keys.row_bytes())) +
-                          Tiles::slot_bytes(static_cast<int>(attention.values.row_bytes()));
-  using Kernel = TiledAttention<Tiles, width>;
-  shape.holders =
-      static_cast<int>(std::bit_ceil<unsigned>(ceil_div(shape.tokens_per_block * shape.heads_per_block, 2) * quad));
-  const int query_bytes = shape.holders * Kernel::Rows::query_pitch * static_cast<int>(sizeof(TileRows));
-  const int fixed_bytes = header_bytes + Panel::alignment + 2 * Tiles::decoded_bytes + query_bytes;
-  const int spare = static_cast<int>(caps.local_memory) - fixed_bytes - 2 * copy_unit;
-  shape.depth = std::min(spare / slot_bytes, caps.matrix_units == MatrixUnits::none ? 2 : 3);
-  if (shape.depth < 1) return false;
-
-  if (attention.has_mask) live.plan(plan);
-  const int64_t partial_rows = int64_t{shape.blocks} * shape.splits * shape.tokens_per_block * shape.heads_per_block;
-  auto* partials = plan.scratch<float>(shape.splits > 1 ? partial_rows * Kernel::partial_floats : 0);
+  Kernel kernel{attention};
+  kernel.holders =
+      static_cast<int>(std::bit_ceil<unsigned>(ceil_div(kernel.tokens_per_block * kernel.heads_per_block, 2) * quad));
+  const int query_bytes = kernel.holders * Kernel::Rows::query_pitch * static_cast<int>(sizeof(TileRows));
+  const int fixed_bytes = header_bytes + Panel::alignment + query_bytes;
+  const int room = (static_cast<int>(caps.local_memory) - fixed_bytes - 2 * copy_unit) / Kernel::slot_bytes;
+  if (room < 1) return false;
+  kernel.is_staggered = caps.matrix_units == MatrixUnits::warp_group && kernel.holders == 256 && room >= 4;
+  kernel.depth = std::min(room, kernel.is_staggered ? 5 : caps.matrix_units == MatrixUnits::none ? 2 : 3);
   // Idle work-groups hold a place on every multiprocessor, so that the next kernel's spread evenly as they start early.
-  const int groups = std::max(shape.blocks * shape.splits, caps.compute_units);
+  const int groups = std::max(kernel.blocks() * kernel.splits, caps.compute_units);
   launch<attention_bounds>(plan, "tiled attention",
-                           {groups, group_size, static_cast<size_t>(fixed_bytes + shape.depth * slot_bytes)},
-                           Kernel{{attention, shape, live, plan.codebooks(), partials, plan.counters(),
-                                   groups <= caps.compute_units || group_size > 128}});
+                           {groups, group_size, static_cast<size_t>(fixed_bytes + kernel.depth * Kernel::slot_bytes)},
+                           kernel);
   return true;
 }
 
-template <template <int> class Tiles>
-bool plan_by_width(Plan& plan, const Attention& attention) {
+template <Operand operand>
+bool plan_by_width(Plan& plan, const BlockedAttention& attention, int group_size) {
   const int64_t width = std::max(attention.keys.shape[0], attention.values.shape[0]);
-  if (width <= 64) return plan_attention_launch<Tiles<64>, 64>(plan, attention);
-  if (width <= 128) return plan_attention_launch<Tiles<128>, 128>(plan, attention);
-  return width <= 256 && plan_attention_launch<Tiles<256>, 256>(plan, attention);
+  if (width <= 64) return plan_tiled_launch<operand, 64>(plan, attention, group_size);
+  if (width <= 128) return plan_tiled_launch<operand, 128>(plan, attention, group_size);
+  return width <= 256 && plan_tiled_launch<operand, 256>(plan, attention, group_size);
+}
+
+void split_keys(Plan& plan, BlockedAttention& attention) {
+  attention.split(plan, plan.caps().compute_units, attention.live.tiles() / min_tiles_per_split);
+}
+
+bool plan_on_staged_cache(Plan& plan, BlockedAttention attention, int group_size) {
+  const Tensor keys = attention.keys, values = attention.values;
+  if (!has_whole_slices(keys) || !has_whole_slices(values) || keys.shape[2] != values.shape[2] ||
+      keys.shape[3] != attention.batches() || values.shape[3] != attention.batches())
+    return false;
+  const auto planes = static_cast<int>(keys.shape[2] * keys.shape[3]), blocks_per_plane = attention.planes / planes;
+  const int64_t fitting = Plan::scratch_budget / (StagedCache::plane_bytes(keys) + StagedCache::plane_bytes(values));
+  const auto at_once = static_cast<int>(ceil_div(planes, ceil_div(planes, std::max<int64_t>(fitting, 1))));
+  const StagedCache staged_keys(plan, keys, at_once), staged_values(plan, values, at_once);
+  attention.planes = at_once * blocks_per_plane;
+  split_keys(plan, attention);
+  for (int first = 0; first < planes; first += at_once) {
+    const int count = std::min(at_once, planes - first);
+    attention.keys = staged_keys.stage(plan, first, count);
+    attention.values = staged_values.stage(plan, first, count);
+    attention.first_plane = first * blocks_per_plane;
+    attention.planes = count * blocks_per_plane;
+    if (!plan_by_width<Operand::bf16>(plan, attention, group_size)) return false;
+  }
+  return true;
 }
 
 }  // namespace
 
 bool plan_tiled_attention(Plan& plan, const Attention& attention) {
-  if (plan.attempt([&] { return plan_short_attention(plan, attention); })) return true;
-  if (!is_aligned(attention.queries, Type::f32, 8) || !is_aligned(attention.output, Type::f32, 16)) return false;
-  if (!plan.caps().has_tiles || attention.key_count() == 0) return false;
-  if (attention.has_mask && (!is_aligned(attention.mask, Type::f16, 4) || attention.key_count() % 2 != 0)) return false;
+  if (!plan.caps().has_tiles || (attention.has_mask && !LiveTiles::can_read(attention.mask))) return false;
+  const DeviceCaps& caps = plan.caps();
+  const int64_t shared_rows = int64_t{attention.sharing_heads()} * attention.tokens();
+  const bool is_large =
+      shared_rows > 64 && attention.queries.rows() > 64 * caps.compute_units && caps.local_memory > 64 << 10;
+  const int group_size = caps.matrix_units == MatrixUnits::none ? 64 : is_large ? 256 : 128;
+  BlockedAttention blocked(attention, group_size / 2);
+  if (attention.has_mask) blocked.live.plan(plan);
 
-  const auto both = [&](const auto& test) { return test(attention.keys) && test(attention.values); };
-  if (!both([](const Tensor& cache) { return cache.strides[1] <= UINT32_MAX; })) return false;
-  if (both([&](const Tensor& cache) { return is_aligned(cache, Type::f16, copy_unit) && cache.shape[0] % 8 == 0; }))
-    return plan_by_width<DirectTiles>(plan, attention);
-  return both([&](const Tensor& cache) {
-           return cache.type != Type::f32 && cache.shape[0] % 32 == 0 &&
-                  is_aligned(cache, cache.type, cache.block_size == 1 ? copy_unit : std::gcd(cache.block_bytes, 4));
-         }) &&
-         plan_by_width<DecodedTiles>(plan, attention);
+  const Type type = attention.keys.type;
+  const auto is_direct = [&](const Tensor& cache) {
+    return is_aligned(cache, type, copy_unit) && cache.shape[0] % 8 == 0;
+  };
+  if ((type != Type::f16 && type != Type::bf16) || !is_direct(attention.keys) || !is_direct(attention.values))
+    return plan_on_staged_cache(plan, blocked, group_size);
+  split_keys(plan, blocked);
+  return type == Type::f16 ? plan_by_width<Operand::f16>(plan, blocked, group_size)
+                           : plan_by_width<Operand::bf16>(plan, blocked, group_size);
 }
 
 }  // namespace sickle

@@ -116,7 +116,8 @@ struct Columns {
   [[nodiscard]] SICKLE_INLINE int no_expert() const { return matrices[0]; }
   [[nodiscard]] SICKLE_INLINE int expert(int column) const { return expert({column % shape[0], column / shape[0], 0}); }
   [[nodiscard]] SICKLE_INLINE int expert(const Pack<int, 3>& at) const {
-    const int id = expert_ids.at<int32_t>(at[0], at[1]);
+    // An early kernel may find an older id in its multiprocessor's cache, which a volatile load passes by.
+    const int id = expert_ids.at<volatile int32_t>(at[0], at[1]);
     return id >= 0 && id < no_expert() ? id : no_expert();
   }
 
@@ -150,6 +151,7 @@ inline bool weights_are_constant(const Plan& plan, std::span<const Projection> p
 // The kinds of kernel. Each is false if the device or the layout does not suit it.
 bool plan_cpu_product(Plan& plan, const Product& product);
 bool plan_vector_product(Plan& plan, const Product& product);
+bool plan_narrow_product(Plan& plan, const Product& product);
 bool plan_tiled_product(Plan& plan, const Product& product);
 
 }  // namespace sickle

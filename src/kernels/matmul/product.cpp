@@ -49,6 +49,11 @@ bool prefers_vector(const Product& product, const DeviceCaps& caps) {
   return columns.count() == matrices && (matrices == 1 || columns.depth() >= 512);
 }
 
+// Where fragments are multiplied in plain SYCL, two columns are quicker one by one.
+bool prefers_narrow(const Product& product, const DeviceCaps& caps) {
+  return Columns::of(product).count() > (caps.matrix_units >= MatrixUnits::warp ? 1 : 2);
+}
+
 bool plan_product_node(Plan& plan, const Node& node) {
   const std::optional<Product> product = Product::of(node);
   return (product && plan_product(plan, *product)) || plan_general_product(plan, node);
@@ -82,6 +87,8 @@ bool plan_product(Plan& plan, const Product& product) {
   if (!std::ranges::all_of(product.projections, [&](const Projection& one) { return suits_kernels(one, weights); }))
     return false;
   if (plan.caps().is_cpu) return !product.ends_in_heads() && plan_cpu_product(plan, product);
+  if (prefers_narrow(product, plan.caps()) && plan.attempt([&] { return plan_narrow_product(plan, product); }))
+    return true;
   return (prefers_vector(product, plan.caps()) && plan.attempt([&] { return plan_vector_product(plan, product); })) ||
          plan.attempt([&] { return plan_tiled_product(plan, product); });
 }

@@ -13,10 +13,10 @@ struct InputNorm {
   Tensor weight;  // one dense f32 row
 };
 
-// A token's row of an F16 cache.
+// Each token's row of an F16 cache.
 struct CacheRow {
   Tensor cache;
-  Tensor index;  // one i64
+  Tensor index;  // i64
 };
 
 struct Projection {
@@ -25,7 +25,7 @@ struct Projection {
   std::optional<Tensor> up;      // with a gate: output = gate(weights x input, up x input)
   std::optional<Tensor> addend;  // a bias row, or a residual of the output's shape
 
-  // Only for a single column, after the addend.
+  // Only for a few columns, after the addend.
   const Node* rope = nullptr;
   std::optional<CacheRow> cache_row;  // takes the place of the output
 };

@@ -2,22 +2,11 @@
 #pragma once
 
 #include "device/matrix_tile.hpp"
-#include "kernels/matmul/operands.hpp"
+#include "kernels/matmul/weight_stage.hpp"
 
 namespace sickle {
 
-// A step is 64 deep: one slice for each lane of a quad. Weights are staged some steps at a time. A lane takes
-// a run of a quantized row, whose slices share loads, and every fourth slice of a float row, which spares bank
-// conflicts. The input's values are put in the same order.
-struct StageOrder {
-  bool by_runs;
-
-  [[nodiscard]] constexpr int steps() const { return by_runs ? 4 : 2; }
-  [[nodiscard]] constexpr int depth() const { return steps() * Panel::width; }
-  [[nodiscard]] constexpr int slice(int lane, int step) const { return by_runs ? 4 * lane + step : quad * step + lane; }
-};
-
-struct TileColumn {
+struct alignas(8) TileColumn {
   static constexpr int unused = -1;
 
   int index;    // among the product's columns

@@ -4,39 +4,27 @@
 #pragma once
 
 #include "device/shared_stream.hpp"
-#include "formats/operands.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/matmul/tiled_output.hpp"
 #include "kernels/matmul/tiled_shape.hpp"
+#include "kernels/matmul/weight_stage.hpp"
 
 namespace sickle {
 
-template <class F>
-constexpr StageOrder order_of{Quantized<F>};
-
-template <class F>
-constexpr SpanLayout stage_span = span_of<F>(order_of<F>.depth());
-
-// An odd number of units spreads a sub-group's rows over all banks.
-template <class F>
-constexpr int row_pitch = (stage_span<F>.units() | 1) * copy_unit;
-
-// A sub-group's rows, a stage at a time: first the first row of each pair, then the second.
+// A sub-group's rows, a stage at a time.
 template <class F>
 class WeightStages {
  public:
-  static constexpr SpanLayout span = stage_span<F>;
-  static constexpr int pairs_per_sub_group = sub_group_size / quad;
-  static constexpr int side_bytes = pairs_per_sub_group * row_pitch<F>, slot_bytes = 2 * side_bytes;
+  using Stage = WeightStage<F>;
 
   SICKLE_INLINE WeightStages(const Item& item, const RowPairs& pairs, int first_pair, int first_byte, int bytes,
                              std::byte* rings, int depth)
       : item_(item),
         pairs_(pairs),
-        first_pair_(first_pair + item.uniform_sub_group() * pairs_per_sub_group),
+        first_pair_(first_pair + item.uniform_sub_group() * quads),
         fetched_(first_byte),
         end_(first_byte + bytes),
-        ring_(rings + item.uniform_sub_group() * depth * slot_bytes),
+        ring_(rings + item.uniform_sub_group() * depth * Stage::bytes),
         depth_(depth) {
 #pragma unroll
     for (int side = 0; side < 2; ++side)
@@ -52,9 +40,8 @@ class WeightStages {
     Pack<const std::byte*, 2> rows;
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      rows[side] = ring_ + (slot_ * slot_bytes + side * side_bytes + item_.lane() / quad * row_pitch<F> +
-                            static_cast<int>(addresses_[side] & (copy_unit - span.alignment)));
-      addresses_[side] += span.bytes;
+      rows[side] = Stage::row(item_, ring_ + slot_ * Stage::bytes, side, addresses_[side]);
+      addresses_[side] += Stage::span.bytes;
     }
     return rows;
   }
@@ -65,26 +52,10 @@ class WeightStages {
   }
 
  private:
-  // Each half of the sub-group copies one side of every pair.
   SICKLE_INLINE void fetch() {
-    constexpr int lanes = sub_group_size / 2;
-    const int side = item_.lane() / lanes, lane = item_.lane() % lanes, left = end_ - fetched_;
-    std::byte* slot = ring_ + (slot_ * slot_bytes + side * side_bytes);
-    if (left >= span.bytes &&
-        first_pair_ + pairs_per_sub_group <= (pairs_.gated ? pairs_.outputs : pairs_.outputs / 2)) {
-      const std::byte* from =
-          pairs_.weights + first_pair_ * pairs_.pair_stride + side * pairs_.partner_offset + fetched_;
-#pragma unroll
-      for (int pair = 0; pair < pairs_per_sub_group; ++pair, from += pairs_.pair_stride)
-        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from);
-    } else if (left > 0) {
-#pragma nounroll
-      for (int pair = 0; pair < pairs_per_sub_group; ++pair)
-        start_padded_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>,
-                                            pairs_.row(first_pair_ + pair, side) + fetched_, left);
-    }
+    Stage::fetch(item_, ring_ + slot_ * Stage::bytes, pairs_, first_pair_, fetched_, end_ - fetched_);
     commit_copies();
-    fetched_ += span.bytes;
+    fetched_ += Stage::span.bytes;
     slot_ = slot_ + 1 == depth_ ? 0 : slot_ + 1;
   }
 
@@ -94,49 +65,6 @@ class WeightStages {
   std::byte* ring_;
   int depth_, slot_ = 0;
   uint32_t addresses_[2]{};  // their low bits are the rows' skews
-};
-
-// Turns a quad's two rows into the A operand, step after step.
-template <class F>
-class StepDecoder {
- public:
-  SICKLE_INLINE StepDecoder(const Item& item, const Codebooks& codebooks)
-      : lane_(item.id() % quad), codebooks_(codebooks) {}
-
-  SICKLE_INLINE Pack<TileRows, 4> decode(WeightStages<F>& weights, int step) {
-    if (step == 0) rows_ = weights.next();
-    Pack<TileRows, 4> parts;
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const SlicePairs pairs = slice_of(side, step);
-#pragma unroll
-      for (int i = 0; i < slice_size / 2; ++i) parts[i / 2][i % 2 * 2 + side] = pairs[i];
-    }
-    return parts;
-  }
-
- private:
-  SICKLE_INLINE SlicePairs slice_of(int side, int step) {
-    if constexpr (Quantized<F>) {
-      // Neighbouring slices are unpacked together, since they share scales and often bytes.
-      Slice(&both)[2] = slices_[side];
-      if (step % 2 == 0) {
-        both[0] = unpack_run<F>(rows_[side], lane_, step, codebooks_);
-        both[1] = unpack_run<F>(rows_[side], lane_, step + 1, codebooks_);
-      }
-      // ggml rounds the input of small blocks finely, and this product must be no coarser.
-      constexpr Scales precision = F::block_size == 32 ? Scales::exact : Scales::rounded;
-      const Slice& scaled = both[F::pairs_share_scale ? 0 : step % 2];
-      return to_pairs<F, precision>({both[step % 2].codes, scaled.scale, scaled.offset});
-    } else {
-      return load_pairs<F>(rows_[side], order_of<F>.slice(lane_, step));
-    }
-  }
-
-  int lane_;
-  const Codebooks& codebooks_;
-  Pack<const std::byte*, 2> rows_{};
-  Slice slices_[2][2]{};
 };
 
 struct TiledArguments {
@@ -206,7 +134,7 @@ struct TiledKernel : TiledArguments {
         !output.gather(partials + int64_t{place} * shape.splits * (item.group_size() / 2 * width), split, shape.splits,
                        counters[place], item.local<int>(InputStream::state_bytes)))
       return;
-    output.write<std::min(width / 8, 4)>(pairs, first_pair, columns, gate);
+    output.write<std::min(width / 8, 8)>(pairs, first_pair, columns, gate);
   }
 
   // Each step is decoded while the one before multiplies. No product may be in flight when the loop turns:
@@ -214,7 +142,8 @@ struct TiledKernel : TiledArguments {
   SICKLE_INLINE void multiply(const Item& item, Weights& weights, InputStream& stream, int stages,
                               TileSums<width>& sums) const {
     StepDecoder<F> decoder(item, *codebooks);
-    Pack<TileRows, 4> parts = decoder.decode(weights, 0);
+    Pack<const std::byte*, 2> rows = weights.next();
+    Pack<TileRows, 4> parts = decoder.decode(rows, 0);
 #pragma nounroll
     for (int stage = 0; stage < stages; ++stage) {
 #pragma unroll
@@ -225,7 +154,8 @@ struct TiledKernel : TiledArguments {
           finish_tile_products<1>(sums);
           stream.release();
         }
-        parts = decoder.decode(weights, (step + 1) % order.steps());
+        if (step == order.steps() - 1) rows = weights.next();
+        parts = decoder.decode(rows, (step + 1) % order.steps());
       }
       pin_tile_rows(parts);
       finish_tile_products<0>(sums);

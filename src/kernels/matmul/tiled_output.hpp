@@ -56,32 +56,15 @@ class TileOutput {
     const bool is_aligned =
         ((reinterpret_cast<uintptr_t>(pairs.output) | reinterpret_cast<uintptr_t>(pairs.addend)) % 16 |
          pairs.outputs % 4) == 0;
-    if (!is_aligned) {
+    int line = first_line_;
+    if (is_aligned && pairs.gated && gate.curve == Gate::Curve::sigmoid) {
+      write_lines<in_flight, true>(line, pairs, first, columns, gate);
+      write_lines<1, true>(line, pairs, first, columns, gate);
+    } else if (is_aligned && !pairs.gated) {
+      write_lines<in_flight, false>(line, pairs, first, columns, gate);
+      write_lines<1, false>(line, pairs, first, columns, gate);
+    } else {
       write_singly(pairs, first, columns, gate);
-      return;
-    }
-#pragma nounroll
-    for (int line = first_line_; line < width_; line += in_flight * lines_at_once) {
-      // The addend may be the output, so the compiler will not gather these loads by itself.
-      Four addends[in_flight]{};
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        const int64_t index = columns[line + i * lines_at_once].index;
-        if (pairs.addend && index >= 0) addends[i] = load<Four>(pairs.addend + index * pairs.addend_stride + first);
-      }
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        const TileColumn column = columns[line + i * lines_at_once];
-        if (column.index < 0) continue;
-        Four values = scaled(line + i * lines_at_once, column.scale);
-        float* output = pairs.output + int64_t{column.index} * pairs.outputs + first;
-        if (pairs.gated) {
-          store(output, Pack<float, 2>{gate(values[0], values[1]), gate(values[2], values[3])});
-        } else {
-          add(values, addends[i]);
-          store(output, values);
-        }
-      }
     }
   }
 
@@ -102,6 +85,38 @@ class TileOutput {
 #pragma unroll
     for (float& value : values.at) value = scale == 0 ? 0 : value * scale;
     return values;
+  }
+
+  // Takes `n` lines at a time, for as long as all are used: unused ones come last. With no branch among them, their
+  // loads and arithmetic overlap.
+  template <int n, bool gated>
+  SICKLE_INLINE void write_lines(int& line, const RowPairs& pairs, int first, const TileColumn* columns,
+                                 const Gate& gate) {
+#pragma nounroll
+    for (; line < width_ && columns[line + (n - 1) * lines_at_once].index >= 0; line += n * lines_at_once) {
+      TileColumn own[n];
+      Four values[n];
+#pragma unroll
+      for (int i = 0; i < n; ++i) {
+        own[i] = columns[line + i * lines_at_once];
+        values[i] = scaled(line + i * lines_at_once, own[i].scale);
+      }
+      // The addend may be the output, so the compiler would not gather these loads by itself.
+      if (!gated && pairs.addend) {
+#pragma unroll
+        for (int i = 0; i < n; ++i)
+          add(values[i], load<Four>(pairs.addend + first + int64_t{own[i].index} * pairs.addend_stride));
+      }
+#pragma unroll
+      for (int i = 0; i < n; ++i) {
+        float* output = pairs.output + first + int64_t{own[i].index} * pairs.outputs;
+        const Four& four = values[i];
+        if constexpr (gated)
+          store(output, Pack<float, 2>{gate.on_sigmoid(four[0], four[1]), gate.on_sigmoid(four[2], four[3])});
+        else
+          store(output, four);
+      }
+    }
   }
 
   SICKLE_INLINE void write_singly(const RowPairs& pairs, int first, const TileColumn* columns, const Gate& gate) {

@@ -37,8 +37,8 @@ bool fit_rings(TiledShape& shape, const TiledProblem& problem, const DeviceCaps&
     return true;
   };
   if (!streams) return fits(1, 1);
-  // The narrowest tiles do better to leave room for the next kernel.
-  const int deepest = std::min(stages, shape.width == tile_widths.front() ? 2 : max_copy_depth);
+
+  const int deepest = std::min(stages, max_copy_depth);
   bool any = false;
   for (const auto& [depth, slots] : {std::pair{2, 3}, {2, 4}, {3, 4}, {3, 5}, {4, 5}, {4, 6}})
     any |= fits(std::min(depth, deepest), std::min({slots * std::max(128 / shape.width, 1), steps, max_input_slots}));

@@ -8,9 +8,9 @@
 
 namespace sickle {
 
-constexpr std::array tile_widths{16, 32, 64, 128, 256};
+constexpr std::array tile_widths{32, 64, 128, 256};
 
-constexpr bool is_basic_width(int width) { return width == 16 || width == 64 || width == 256; }
+constexpr bool is_basic_width(int width) { return width == 32 || width == 64 || width == 256; }
 
 // As many work-items as can each have the registers that they need.
 constexpr int max_tiled_group_size(int width) { return width <= 64 ? 512 : width == 128 ? 384 : 256; }

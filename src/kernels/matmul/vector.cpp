@@ -127,18 +127,20 @@ struct VectorKernel {
   int ring_bytes;                       // for each sub-group
   int totals_start;                     // in local memory
   bool weights_are_ready;
+  bool admits_early;
 
   [[nodiscard]] SICKLE_INLINE Task task_of(const Item& item, const Predecessor& predecessor) const {
     const auto [column, group] = groups_per_column.divide(static_cast<uint32_t>(item.group()));
     const int matrix = matrices.index_of_group(static_cast<int>(group));
-    Task task{.rows = {choose(matrices.all, matrix), choose(endings, matrix), column},
+    Task task{.rows = {choose(matrices.all, matrix), choose(endings, matrix)},
               .input = reinterpret_cast<const float*>(columns.input.data),
               .slots = choose(slots, matrix)};
-    task.share = task.rows.share_of(static_cast<int>(group));
+    task.share = task.rows.share_of(static_cast<int>(group), task.rows.count());
+    task.rows.select_column(column);
     const Pack<int, 3> at = column > 0 ? columns.position(static_cast<int>(column)) : Pack<int, 3>{};
     if (column > 0) task.input = reinterpret_cast<const float*>(columns.values(at));
     if (columns.routed) {
-      predecessor.wait(item);
+      if (!weights_are_ready) predecessor.wait(item);
       const int expert = columns.expert(at);
       task.is_void = expert == columns.no_expert();
       task.rows.select_matrix(task.is_void ? 0 : expert, 0);
@@ -149,7 +151,7 @@ struct VectorKernel {
   }
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    admit_successor();
+    if (admits_early) admit_successor();
     const int line = item.id() * (cache_line / 4);
     if (columns.norm_weight && line < columns.depth()) prefetch_line(columns.norm_weight + line);
     Header& header = *item.local<Header>();
@@ -167,6 +169,7 @@ struct VectorKernel {
       RowStream<F> stream(item, rows, first + sub_group, end, columns.depth(),
                           item.local(header_bytes + sub_group * ring_bytes), header.task.slots);
       predecessor.wait(item);
+      if (!admits_early) admit_successor();
 
       auto* staged = item.local<ChunkFor<F>>(header_bytes + item.sub_groups() * ring_bytes);
       const bool is_early = item.id() < sycl::min(end - first, early_pairs);
@@ -278,28 +281,23 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
   const Columns columns = Columns::of(product);
   std::vector<int> slot_sizes;
   int chunks = 0, input_bytes = 0;
-  int64_t all_bytes = 0;
-  const bool weights_are_ready = !columns.routed && weights_are_constant(plan, projections);
+
+  const bool weights_are_ready =
+      weights_are_constant(plan, projections) && (!columns.routed || plan.is_settled(columns.expert_ids));
   for (const Projection& projection : projections) {
     Formats::visit(projection.weights.type, [&]<class F>(F) {
       slot_sizes.push_back(2 * chunk_pitch<F>(caps.sub_group_size, columns.depth()));
       chunks = ceil_div(columns.depth(), ChunkFor<F>::per_lane * caps.sub_group_size);
       input_bytes = chunks * ChunkFor<F>::bytes_per_lane * caps.sub_group_size;
     });
-    all_bytes += projection.weights.row_bytes() * projection.weights.shape[1];
   }
 
-  // The matrices share one wave of work-groups by their bytes.
-  int groups_left = std::max(caps.compute_units / columns.count(), 1), most_pairs = 0;
-  const Matrices matrices = Matrices::of(projections, [&](const Projection& projection, int pairs) {
-    const int64_t bytes = projection.weights.row_bytes() * projection.weights.shape[1];
-    const auto share = static_cast<int>((groups_left * bytes + all_bytes / 2) / all_bytes);
-    const int groups = std::clamp(share, ceil_div(pairs, max_pairs_per_group), pairs);
-    groups_left -= groups;
-    all_bytes -= bytes;
-    most_pairs = std::max(most_pairs, ceil_div(pairs, groups));
-    return groups;
-  });
+  const Matrices matrices =
+      share_by_bytes(projections, std::max(caps.compute_units / columns.count(), 1),
+                     [](int pairs) { return std::pair(ceil_div(pairs, max_pairs_per_group), pairs); });
+  int most_pairs = 0;
+  for (const RowPairs& pairs : std::span(matrices.all).first(projections.size()))
+    most_pairs = std::max(most_pairs, ceil_div(pairs.count(), pairs.groups));
 
   const int slot_bytes = std::ranges::max(slot_sizes);
   const int fixed_bytes = header_bytes + input_bytes + most_pairs * static_cast<int>(sizeof(Pack<float, 2>));
@@ -318,7 +316,8 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
 
                                .ring_bytes = ring_bytes,
                                .totals_start = header_bytes + sub_groups * ring_bytes + input_bytes,
-                               .weights_are_ready = weights_are_ready};
+                               .weights_are_ready = weights_are_ready,
+                               .admits_early = weights_are_ready || !columns.routed};
   for (size_t i = 0; i < projections.size(); ++i) {
     const std::optional<HeadEnding> ending = HeadEnding::plan(plan, projections[i]);
     if (!ending) return false;
@@ -329,11 +328,10 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
                         {int64_t{matrices.groups} * columns.count(), sub_groups * caps.sub_group_size,
                          static_cast<size_t>(fixed_bytes + sub_groups * ring_bytes)},
                         kernel);
+  // The next product of these experts can then load its weights early.
+  if (!kernel.admits_early) plan.settle(columns.expert_ids);
   return true;
 }
-
-// Models mix the K-quants among Q, K and V, so these share a kernel.
-using MixedFormats = FormatList<Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
 
 }  // namespace
 
@@ -345,16 +343,8 @@ bool plan_vector_product(Plan& plan, const Product& product) {
     return is_float(one.weights.type) || input.shape[0] % ByteChunk::per_lane == 0;
   };
   if (!std::ranges::all_of(product.projections, has_whole_runs)) return false;
-  const auto share_kernel = [](Type a, Type b) {
-    return a == b || (MixedFormats::contains(a) && MixedFormats::contains(b));
-  };
-  return for_each_run(product.projections, share_kernel, [&](std::span<const Projection> projections) {
-    bool planned = false;
-    WeightFormats::visit(projections.front().weights.type, [&]<class F>(F) {
-      using Formats = std::conditional_t<MixedFormats::contains(F::type), MixedFormats, FormatList<F>>;
-      planned = plan_vector_launch<Formats>(plan, product, projections);
-    });
-    return planned;
+  return for_each_kernel<WeightFormats>(product, [&]<class Formats>(Formats, std::span<const Projection> projections) {
+    return plan_vector_launch<Formats>(plan, product, projections);
   });
 }
 

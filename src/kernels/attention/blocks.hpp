@@ -1,0 +1,157 @@
+// How attention is cut up. A block's rows are some tokens times the heads that share their keys, so keys and values
+// are read once for all of them. When that leaves multiprocessors idle, work-groups share out a block's keys, and the
+// last to finish merges their results.
+#pragma once
+
+#include "device/arrival.hpp"
+#include "kernels/attention/live_tiles.hpp"
+
+namespace sickle {
+
+// Results over parts of the keys. For each row and part: the sums, then their softmax.
+struct PartialRows {
+  float* data;
+  int size, parts;
+
+  static constexpr int floats(int size) { return size + 4; }
+
+  [[nodiscard]] SICKLE_INLINE float* at(int row, int part) const { return data + (row * parts + part) * floats(size); }
+
+  // Calls use(row, place in it, softmax, four sums) with the total of each row's first `used` parts. A work-item
+  // loads `at_once` parts of `places` places together.
+  template <int at_once, int places, class Use>
+  SICKLE_INLINE void merge(const Item& item, int rows, int used, const Use& use) const {
+    const int step = 4 * item.group_size();
+#pragma nounroll
+    for (int start = 4 * item.id(); start < rows * size; start += places * step) {
+      Part totals[places];
+#pragma nounroll
+      for (int first = 0; first < used; first += at_once) {
+        Part more[places][at_once];
+#pragma unroll
+        for (int i = 0; i < places * at_once; ++i) {
+          const int index = sycl::min(start + i / at_once * step, rows * size - 4), part = first + i % at_once;
+          const float* from = at(index / size, sycl::min(part, used - 1));
+          more[i / at_once][i % at_once] = {load<Four>(from + index % size), load<RunningSoftmax>(from + size)};
+          if (part >= used) more[i / at_once][i % at_once].softmax.top = masked_score;
+        }
+#pragma unroll
+        for (int i = 0; i < places; ++i) totals[i].add(more[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < places; ++i)
+        if (const int index = start + i * step; index < rows * size)
+          use(index / size, index % size, totals[i].softmax, totals[i].sums);
+    }
+  }
+
+ private:
+  using Four = Pack<float, 4>;
+
+  struct Part {
+    Four sums{};
+    RunningSoftmax softmax;
+
+    template <int n>
+    SICKLE_INLINE void add(const Part (&others)[n]) {
+      float top = masked_score;
+#pragma unroll
+      for (const Part& other : others) top = sycl::fmax(top, other.softmax.top);
+      const float shrink = softmax.raise(top);
+      for (float& sum : sums.at) sum *= shrink;
+#pragma unroll
+      for (const Part& other : others) {
+        const float weight = softmax.weight(other.softmax.top);
+        softmax.total += weight * other.softmax.total;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i] += weight * other.sums[i];
+      }
+    }
+  };
+};
+
+// The rows of one work-group.
+struct Block {
+  int index, token_block, first_token, first_head, batch;
+  int rows, heads;
+
+  // Rows past the last repeat it.
+  [[nodiscard]] SICKLE_INLINE int token(int row) const { return first_token + sycl::min(row, rows - 1) / heads; }
+  [[nodiscard]] SICKLE_INLINE int head(int row) const { return first_head + sycl::min(row, rows - 1) % heads; }
+};
+
+struct BlockedAttention : Attention {
+  int heads_per_block, tokens_per_block;
+  int first_plane = 0, planes;  // a plane is a block's heads in one batch
+  int splits = 1;
+  LiveTiles live;
+  float* partials = nullptr;
+  uint32_t* counters = nullptr;
+
+  BlockedAttention(const Attention& attention, int max_rows)
+      : Attention(attention),
+        heads_per_block(largest_divisor(sharing_heads(), max_rows)),
+        tokens_per_block(std::min(max_rows / heads_per_block, tokens())),
+        planes(heads() / heads_per_block * batches()),
+        live{mask, tokens(), key_count(), tokens_per_block} {}
+
+  // Gives each block up to `most` work-groups, while there are places for them.
+  void split(Plan& plan, int places, int most) {
+    splits = std::max(std::min(places / blocks(), most), 1);
+    counters = plan.counters();
+    if (splits > 1) partials = plan.scratch<float>(int64_t{blocks()} * partial_floats());
+  }
+
+  [[nodiscard]] SICKLE_INLINE int blocks() const { return live.blocks() * planes; }
+  [[nodiscard]] SICKLE_INLINE int value_size() const { return static_cast<int>(values.shape[0]); }
+
+  // The last tokens see the most keys, so they go first.
+  [[nodiscard]] SICKLE_INLINE Block block(int index) const {
+    const int head_blocks = heads() / heads_per_block, plane = first_plane + index % planes;
+    const int token_block = live.blocks() - 1 - index / planes, first_token = token_block * tokens_per_block;
+    return {.index = index,
+            .token_block = token_block,
+            .first_token = first_token,
+            .first_head = plane % head_blocks * heads_per_block,
+            .batch = plane / head_blocks,
+            .rows = sycl::min(tokens_per_block, tokens() - first_token) * heads_per_block,
+            .heads = heads_per_block};
+  }
+
+  [[nodiscard]] SICKLE_INLINE float* output_row(const Block& block, int row) const {
+    return reinterpret_cast<float*>(output.row(block.head(row), block.token(row), block.batch));
+  }
+
+  [[nodiscard]] SICKLE_INLINE PartialRows partials_of(const Block& block) const {
+    return {partials + block.index * partial_floats(), value_size(), splits};
+  }
+
+  template <int at_once, int places>
+  SICKLE_INLINE void write_output(const Item& item, const Block& block, const PartialRows& parts, int used) const {
+    parts.merge<at_once, places>(item, block.rows, used,
+                                 [&](int row, int place, const RunningSoftmax& softmax, Pack<float, 4> sums) {
+                                   for (float& sum : sums.at) sum *= softmax.normalizer();
+                                   store(output_row(block, row) + place, sums);
+                                 });
+  }
+
+  // For each of the `used` work-groups that have written their part. `flag` is local memory.
+  template <int at_once, int places>
+  SICKLE_INLINE void finish_split(const Item& item, const Block& block, int used, int* flag) const {
+    if (is_last_to_arrive(item, counters[block.index], used, flag))
+      write_output<at_once, places>(item, block, partials_of(block), used);
+  }
+
+ private:
+  static int largest_divisor(int number, int limit) {
+    int divisor = std::min(number, limit);
+    while (number % divisor != 0) --divisor;
+    return divisor;
+  }
+
+  [[nodiscard]] SICKLE_INLINE int partial_floats() const {
+    return tokens_per_block * heads_per_block * splits * PartialRows::floats(value_size());
+  }
+};
+
+}  // namespace sickle

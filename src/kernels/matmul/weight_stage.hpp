@@ -1,0 +1,106 @@
+// How weights reach the matrix units: a quad's pair of rows is copied to local memory a stage at a time, and decoded
+// from there into registers.
+#pragma once
+
+#include "device/fragments.hpp"
+#include "formats/operands.hpp"
+#include "kernels/matmul/operands.hpp"
+
+namespace sickle {
+
+// A step is 64 deep: one slice for each lane of a quad. Weights are staged some steps at a time. A lane takes
+// a run of a quantized row, whose slices share loads, and every fourth slice of a float row, which spares bank
+// conflicts. The input's values are put in the same order.
+struct StageOrder {
+  bool by_runs;
+
+  [[nodiscard]] constexpr int steps() const { return by_runs ? 4 : 2; }
+  [[nodiscard]] constexpr int depth() const { return steps() * quad * slice_size; }
+  [[nodiscard]] constexpr int slice(int lane, int step) const { return by_runs ? 4 * lane + step : quad * step + lane; }
+};
+
+template <class F>
+constexpr StageOrder order_of{Quantized<F>};
+
+template <class F>
+constexpr SpanLayout stage_span = span_of<F>(order_of<F>.depth());
+
+// An odd number of units spreads a sub-group's rows over all banks.
+template <class F>
+constexpr int row_pitch = (stage_span<F>.units() | 1) * copy_unit;
+
+// A stage of a sub-group's rows: first the first row of each pair, then the second.
+template <class F>
+struct WeightStage {
+  static constexpr SpanLayout span = stage_span<F>;
+  static constexpr int side_bytes = quads * row_pitch<F>, bytes = 2 * side_bytes;
+
+  // Starts the copies from `offset` in each row, which has `left` bytes from there. Each half of the sub-group copies
+  // one side of every pair.
+  SICKLE_INLINE static void fetch(const Item& item, std::byte* slot, const RowPairs& pairs, int first_pair, int offset,
+                                  int left) {
+    constexpr int lanes = sub_group_size / 2;
+    const int side = item.lane() / lanes, lane = item.lane() % lanes;
+    slot += side * side_bytes;
+    if (left >= span.bytes && first_pair + quads <= (pairs.gated ? pairs.outputs : pairs.outputs / 2)) {
+      const std::byte* from = pairs.weights + first_pair * pairs.pair_stride + side * pairs.partner_offset + offset;
+#pragma unroll
+      for (int pair = 0; pair < quads; ++pair, from += pairs.pair_stride)
+        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from);
+    } else if (left > 0) {
+#pragma nounroll
+      for (int pair = 0; pair < quads; ++pair)
+        start_padded_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>,
+                                            pairs.row(first_pair + pair, side) + offset, left);
+    }
+  }
+
+  // Where one of this quad's rows is, given the low bits of the address that it came from.
+  SICKLE_INLINE static const std::byte* row(const Item& item, const std::byte* slot, int side, uint32_t address) {
+    return slot + (side * side_bytes + item.lane() / quad * row_pitch<F> +
+                   static_cast<int>(address & (copy_unit - span.alignment)));
+  }
+};
+
+// Turns a quad's two rows into the A operand, step after step.
+template <class F>
+class StepDecoder {
+ public:
+  SICKLE_INLINE StepDecoder(const Item& item, const Codebooks& codebooks)
+      : lane_(item.id() % quad), codebooks_(codebooks) {}
+
+  SICKLE_INLINE Pack<TileRows, 4> decode(const Pack<const std::byte*, 2>& rows, int step) {
+    Pack<TileRows, 4> parts;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const SlicePairs pairs = slice_of(rows[side], side, step);
+#pragma unroll
+      for (int i = 0; i < slice_size / 2; ++i) parts[i / 2][i % 2 * 2 + side] = pairs[i];
+    }
+    return parts;
+  }
+
+ private:
+  SICKLE_INLINE SlicePairs slice_of(const std::byte* row, int side, int step) {
+    if constexpr (Quantized<F>) {
+      // Neighbouring slices are unpacked together, since they share scales and often bytes.
+      Slice(&both)[2] = slices_[side];
+      if (step % 2 == 0) {
+        both[0] = unpack_run<F>(row, lane_, step, codebooks_);
+        both[1] = unpack_run<F>(row, lane_, step + 1, codebooks_);
+      }
+      // ggml rounds the input of small blocks finely, and this product must be no coarser.
+      constexpr Scales precision = F::block_size == 32 ? Scales::exact : Scales::rounded;
+      const Slice& scaled = both[F::pairs_share_scale ? 0 : step % 2];
+      return to_pairs<F, precision>({both[step % 2].codes, scaled.scale, scaled.offset});
+    } else {
+      return load_pairs<F>(row, order_of<F>.slice(lane_, step));
+    }
+  }
+
+  int lane_;
+  const Codebooks& codebooks_;
+  Slice slices_[2][2]{};
+};
+
+}  // namespace sickle
