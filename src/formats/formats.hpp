@@ -33,8 +33,7 @@ using QuantizedFormats = QuantizedCacheFormats::With<Q4_K>;
 #else
 // Q8_0 and the 4- and 5-bit block formats are what hosts offer for the KV cache.
 using QuantizedCacheFormats = FormatList<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL>;
-using QuantizedFormats = FormatList<Q4_0, Q8_0, Q4_K, Q6_K>;  // FEW
-using AllQuantizedFormats =
+using QuantizedFormats =
     QuantizedCacheFormats::With<Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M,
                                 IQ1_S, MXFP4, NVFP4, TQ2_0, TQ1_0, Q2_0, Q1_0>;
 #endif
