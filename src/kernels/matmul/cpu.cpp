@@ -62,15 +62,17 @@ struct OneColumn {
     for (int first = 0; first < panel.columns.depth(); first += chunk) {
       const int count = sycl::min(chunk, panel.columns.depth() - first);
       stage_column(panel.columns, panel.columns.values(columns[0]), first, count, input, squares[0], panel.codebooks);
+      // Two rows at a time, far apart: the hardware prefetches a stream only if it has its page to itself.
+      const int step = panel.pairs.gated ? 2 : 1, apart = panel.pairs.gated ? 1 : panel.pair_count;
 #pragma nounroll
-      for (int row = 0; row < 2 * panel.pair_count; row += 2)
-        add_pair({panel.weights<F>(row, first), panel.weights<F>(row + 1, first)}, input, count, panel.codebooks,
-                 sums + row);
+      for (int row = 0; row < step * panel.pair_count; row += step)
+        add_pair({panel.weights<F>(row, first), panel.weights<F>(row + apart, first)}, input, count, panel.codebooks,
+                 {sums + row, sums + row + apart});
     }
   }
 
   SICKLE_INLINE static void add_pair(Pack<const std::byte*, 2> rows, const SliceVector* input, int count,
-                                     const Codebooks& codebooks, float* sums) {
+                                     const Codebooks& codebooks, Pack<float*, 2> sums) {
     constexpr int together = slices_per_scale<F>;
     Floats<8> totals[2] = {};
 #pragma nounroll
@@ -98,11 +100,11 @@ struct OneColumn {
     }
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      sums[side] += sum_lanes(totals[side]);
+      *sums[side] += sum_lanes(totals[side]);
       if constexpr (!Quantized<F>) {
 #pragma nounroll
         for (int i = 0; i < count; ++i)
-          sums[side] +=
+          *sums[side] +=
               load_element(rows[side] + i * F::block_bytes, F::type) * reinterpret_cast<const float*>(input)[i];
       }
     }
