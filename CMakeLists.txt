@@ -11,7 +11,6 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
-
 # icpx reorders float arithmetic unless told otherwise.
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fp-model=precise)
 include_directories(src)
@@ -25,6 +24,7 @@ include(cmake/PythonTests.cmake)
 add_subdirectory(src/cuda_adapter)
 add_subdirectory(src)
 add_subdirectory(src/ggml)
+add_subdirectory(src/cli)
 add_subdirectory(tests)
 
 include(cmake/Bundle.cmake)

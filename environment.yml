@@ -15,6 +15,7 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   - xz=5
+  - patchelf=0.19
   - gtest=1.18
   - cli11=2.7
   - nlohmann_json=3.12

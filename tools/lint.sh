@@ -11,7 +11,7 @@ ruff format --check --quiet
 ruff check --quiet
 mypy bench tools tests
 say "shellcheck"
-shellcheck --external-sources cmake/*.sh tools/*.sh .ci/run
+shellcheck --external-sources cmake/*.sh packaging/*/*.sh tools/*.sh .ci/run
 say "clang-tidy"
 choose_targets spir64
 locked "$build" configure

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <format>
 
+#include "device/folders.hpp"
 #include "device/log.hpp"
 #include "device/settings.hpp"
 #include "device/text.hpp"
@@ -19,12 +20,9 @@ namespace {
 
 namespace query = sycl::info::device;
 
-// The run-time looks for adapters in its own folder, but also takes one that is already loaded.
-void load_cuda_adapter() {
-  Dl_info core{};
-  dladdr(reinterpret_cast<void*>(&load_cuda_adapter), &core);
-  const auto adapter = std::filesystem::path(core.dli_fname).replace_filename("libur_adapter_cuda.so.0");
-  if (!dlopen(adapter.c_str(), RTLD_NOW | RTLD_LOCAL)) log(Level::debug, dlerror());
+// SYCL's run-time takes a library that is already loaded in place of the one that it would look for.
+void preload(const std::filesystem::path& library) {
+  if (!dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL)) log(Level::debug, dlerror());
 }
 
 bool cpu_is_selected() {
@@ -109,7 +107,9 @@ std::vector<sycl::device> candidates() {
 }  // namespace
 
 std::vector<FoundDevice> find_devices() {
-  load_cuda_adapter();
+  preload(core_folder() / "libur_adapter_cuda.so.0");
+  // What `sickle add-cpu` installs has an OpenCL loader of its own, which lists the CPU.
+  if (cpu_is_selected()) preload(cache_folder() / "cpu/lib/libOpenCL.so.1");
   const int parts = settings().virtual_devices;
   std::vector<FoundDevice> found;
   for (const sycl::device& device : candidates()) {

@@ -19,6 +19,7 @@ function(sickle_add_plugin target root folder)
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${base}")
   message(STATUS "Plugin for ggml ${release} in ${root}")
+  file(WRITE "${folder}/libggml-sycl.release" "${release}")  # for the sickle command
   string(REPLACE "." ";" numbers "${release}")
   list(POP_FRONT numbers major minor)
   math(EXPR series "${major} * 100 + ${minor}")

@@ -70,7 +70,7 @@ void read(ggml_backend* backend, const ggml_tensor* tensor, void* to, size_t off
 bool copy(ggml_backend* source, ggml_backend* destination, const ggml_tensor* from, ggml_tensor* to) {
   return is_ours(source) && HostDevice::of(source->device).holds(*from) &&
          HostDevice::of(destination->device).holds(*to) &&
-         owner_of(*to)->buffer->table.copy(owner_of(*to)->buffer, from, to);
+         copier_of(owner_of(*to)->buffer->table)(owner_of(*to)->buffer, from, to);
 }
 
 void synchronize(ggml_backend* backend) {

@@ -101,7 +101,7 @@ HostDevice::HostDevice(ggml_backend_reg& registry, Device& core, size_t index)
 
 HostDevice* HostDevice::holder_of(const ggml_tensor& tensor) {
   const ggml_backend_buffer* buffer = owner_of(tensor)->buffer;
-  return buffer && buffer->type->table.allocate == device_memory_table.allocate ? &of(*buffer) : nullptr;
+  return buffer && allocator_of(buffer->type->table) == device_memory_table.allocate ? &of(*buffer) : nullptr;
 }
 
 std::shared_ptr<std::byte> HostDevice::allocate(size_t bytes) const {

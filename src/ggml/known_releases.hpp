@@ -9,9 +9,12 @@ namespace sickle::plugin {
 constexpr int series_of(int major, int minor) { return 100 * major + minor; }
 constexpr bool is_between(int first, int last) { return first <= SICKLE_GGML_SERIES && SICKLE_GGML_SERIES <= last; }
 
+#ifndef SICKLE_GGML_SOURCE
 static_assert(is_between(series_of(0, 9), series_of(0, 24)) || is_between(series_of(0, 27), series_of(0, 27)) ||
                   is_between(series_of(1, 1), series_of(1, 1)),
-              "Sickle does not know ggml " SICKLE_GGML_RELEASE ": docs/releases.md says how to add a release");
+              "Sickle does not know ggml " SICKLE_GGML_RELEASE
+              ": `sickle exec --source` builds for it from the host's source tree");
+#endif
 
 // A source build between two releases has the number of the earlier one. So each change to the private tables is
 // recognized by the public name that came with it.
@@ -27,6 +30,8 @@ constexpr bool has_list_transfers = SICKLE_COMPILES(ggml_backend_tensor_copy_n(&
 #undef SICKLE_COMPILES
 
 constexpr bool has_graph_uid = SICKLE_GGML_SERIES >= series_of(0, 10);
+#ifndef SICKLE_GGML_SOURCE
 constexpr int api_version = has_list_allocation ? 3 : 2;
+#endif
 
 }  // namespace sickle::plugin

@@ -9,7 +9,7 @@
 namespace sickle::plugin {
 
 ProgramCache::Entry::Entry(ggml_cgraph& graph, HostDevice& device, Fleet& fleet)
-    : node_count(nodes_of(graph).size()), uid(graph.uid()) {
+    : node_count(nodes_of(graph).size()), uid(uid_of(graph)) {
   const Flow flow(graph);
   routine = compile_routine(graph, flow, device, fleet);
   escapes = flow.escapes();
@@ -25,8 +25,8 @@ bool ProgramCache::Entry::matches(ggml_cgraph& graph) {
   for (size_t i = 0; i < tensors.size(); ++i)
     if (std::memcmp(fields[i].data(), tensors[i], sizeof(Fields)) != 0) return false;
   // The same nodes may be a slice of another graph now, which reads other values of theirs.
-  if ((graph.uid() == 0 || graph.uid() != uid) && Flow(graph).escapes() != escapes) return false;
-  uid = graph.uid();
+  if ((uid_of(graph) == 0 || uid_of(graph) != uid) && Flow(graph).escapes() != escapes) return false;
+  uid = uid_of(graph);
   return true;
 }
 

@@ -5,8 +5,10 @@
 #include <deque>
 #include <string_view>
 
+#include "device/settings.hpp"
 #include "ggml/all_reduce.hpp"
 #include "ggml/backend.hpp"
+#include "ggml/other_backends.hpp"
 #include "ggml/split_buffers.hpp"
 
 namespace sickle::plugin {
@@ -24,7 +26,8 @@ bool suits_host() {
     if (std::string_view(ggml_version()) == SICKLE_GGML_RELEASE) return true;
     ggml_log_internal(GGML_LOG_LEVEL_ERROR,
                       "sickle: this plugin is for ggml %s, but the host has ggml %s. "
-                      "Build the right one with: make plugin GGML_ROOT=<the host's ggml> OUT=<folder>\n",
+                      "Start the host with `sickle exec -- COMMAND`, which builds the right one, "
+                      "or use: make plugin GGML_ROOT=<the host's ggml> OUT=<folder>\n",
                       SICKLE_GGML_RELEASE, ggml_version());
     return false;
   }();
@@ -105,7 +108,9 @@ GGML_BACKEND_API int ggml_backend_score() { return sickle::plugin::suits_host() 
 
 GGML_BACKEND_API ggml_backend_reg_t ggml_backend_init() {
   ggml_backend_sycl_print_sycl_devices();
-  return ggml_backend_sycl_reg();
+  ggml_backend_reg* registry = ggml_backend_sycl_reg();
+  if (registry && sickle::settings().exclusive) sickle::plugin::hide_other_gpu_backends(*registry);
+  return registry;
 }
 
 ggml_backend_reg_t ggml_backend_sycl_reg() {

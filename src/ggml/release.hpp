@@ -102,26 +102,52 @@ bool is_selected(const ggml_tensor& node) {
 
 }  // namespace sickle::plugin
 
+#ifdef SICKLE_GGML_SOURCE
+#include "ggml/source_tables.hpp"
+#else
+struct ggml_cgraph {
+  int capacity, node_count, leaf_count;
+  void* lists[5];
+  size_t visited[3];
+  int order;
+  uint64_t uid_if_present;
+};
+
+namespace sickle::plugin {
+
+// A table inside one of ggml's structs. Its slots are read through functions, since source_tables.hpp has other names.
+template <class Table>
+using HostTable = Table;
+
+inline auto allocator_of(const BufferTypeTable& table) { return table.allocate; }
+inline auto copier_of(const BufferTable& table) { return table.copy; }
+
+// The scheduler gives each split that it makes a new one; else zero.
+inline uint64_t uid_of(const ggml_cgraph& graph) { return has_graph_uid ? graph.uid_if_present : 0; }
+
+}  // namespace sickle::plugin
+#endif
+
 struct ggml_backend_reg {
   int api_version;
-  sickle::plugin::RegistryTable table;
+  sickle::plugin::HostTable<sickle::plugin::RegistryTable> table;
   void* context;
 };
 
 struct ggml_backend_device {
-  sickle::plugin::DeviceTable table;
+  sickle::plugin::HostTable<sickle::plugin::DeviceTable> table;
   ggml_backend_reg* registry;
   void* context;
 };
 
 struct ggml_backend_buffer_type {
-  sickle::plugin::BufferTypeTable table;
+  sickle::plugin::HostTable<sickle::plugin::BufferTypeTable> table;
   ggml_backend_device* device;
   void* context;
 };
 
 struct ggml_backend_buffer {
-  sickle::plugin::BufferTable table;
+  sickle::plugin::HostTable<sickle::plugin::BufferTable> table;
   ggml_backend_buffer_type* type;
   void* context;
   size_t bytes;
@@ -130,7 +156,7 @@ struct ggml_backend_buffer {
 
 struct ggml_backend {
   ggml_guid_t guid;
-  sickle::plugin::BackendTable table;
+  sickle::plugin::HostTable<sickle::plugin::BackendTable> table;
   ggml_backend_device* device;
   void* context;
 };
@@ -140,21 +166,15 @@ struct ggml_backend_event {
   void* context;
 };
 
-struct ggml_cgraph {
-  int capacity, node_count, leaf_count;
-  void* lists[5];
-  size_t visited[3];
-  int order;
-  uint64_t uid_if_present;
-
-  // The scheduler gives each split that it makes a new one; else zero.
-  [[nodiscard]] uint64_t uid() const { return sickle::plugin::has_graph_uid ? uid_if_present : 0; }
-};
-
 extern "C" {
-ggml_backend_buffer* ggml_backend_buffer_init(ggml_backend_buffer_type*, sickle::plugin::BufferTable, void* context,
+ggml_backend_buffer* ggml_backend_buffer_init(ggml_backend_buffer_type*,
+                                              sickle::plugin::HostTable<sickle::plugin::BufferTable>, void* context,
                                               size_t bytes);
 bool ggml_can_fuse_subgraph_ext(const ggml_cgraph*, const int* nodes, int count, const ggml_op* ops, const int* results,
                                 int result_count);
 void ggml_log_internal(ggml_log_level, const char* format, ...);
 }
+
+#ifdef SICKLE_GGML_SOURCE
+#include "ggml/source_layouts.hpp"
+#endif

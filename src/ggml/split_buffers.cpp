@@ -210,7 +210,7 @@ ggml_backend_buffer_type* split_memory(HostDevice& main, const float* proportion
   return type;
 }
 
-bool is_split(const ggml_backend_buffer_type* type) { return type->table.allocate == allocate_split; }
+bool is_split(const ggml_backend_buffer_type* type) { return allocator_of(type->table) == allocate_split; }
 
 bool is_split(const ggml_tensor* tensor) {
   return tensor && owner_of(*tensor)->buffer && is_split(owner_of(*tensor)->buffer->type);
