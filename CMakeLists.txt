@@ -25,6 +25,7 @@ add_subdirectory(src/cuda_adapter)
 add_subdirectory(src)
 add_subdirectory(src/ggml)
 add_subdirectory(src/cli)
+add_subdirectory(examples)
 add_subdirectory(tests)
 
 include(cmake/Bundle.cmake)

@@ -6,11 +6,12 @@ make plugin   [GGML_ROOT=DIR] [OUT=DIR]     build OUT/libggml-sycl.so for the gg
 make bundle   [GGML_ROOT=DIR] [OUT=DIR]     write OUT/sickle.tar.xz, which runs on any supported machine
 make install  [GGML_ROOT=DIR] [PREFIX=DIR]  install the same files in PREFIX/lib/sickle
 make bench    [GGML_ROOT=DIR] [PEER=PLUGIN] [ROWS=REGEX]  time Sickle and a peer under GGML_ROOT/bin
+make conformance GGML_ROOT=DIR [TESTS=TEXT] run ggml's own tests, RPC and training with its programs
 make lint     [FILES=REGEX]                 check formatting, C++, Python and shell
 SICKLE_TARGETS="spir64 sm_80 sm_90a" chooses the devices to build for.
 endef
 
-COMMANDS := run test plugin bundle install bench lint
+COMMANDS := run test plugin bundle install bench conformance lint
 SETTINGS := PROMPT MODEL TESTS GGML_ROOT OUT PREFIX PEER ROWS FILES SICKLE_TARGETS
 
 # Settings reach the scripts through the environment, and neither make nor a shell expands them.

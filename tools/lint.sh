@@ -5,7 +5,7 @@ source "$(dirname "$0")/build.sh"
 
 cd "$checkout"
 say "clang-format"
-find cmake src tests \( -name '*.cpp' -o -name '*.hpp' -o -name '*.h' \) -exec clang-format --dry-run --Werror {} +
+find cmake examples src tests \( -name '*.cpp' -o -name '*.hpp' -o -name '*.h' \) -exec clang-format --dry-run --Werror {} +
 say "ruff and mypy"
 ruff format --check --quiet
 ruff check --quiet
