@@ -1,7 +1,6 @@
 """whisper.cpp with a real model hears synthesized speech on Sickle as it does on ggml's CPU backend."""
 
 import json
-import os
 import re
 import subprocess
 import tempfile
@@ -15,10 +14,10 @@ import numpy as np
 from bench.hosts import Backend
 from tests.hosts import whisper_model
 from tests.hosts.clients import connect
+from tests.model.environment import CPU, PLUGIN
 
 # These programs have no --device: they take the first GPU that a plugin offers, and say which.
-CPU = Backend(Path(os.environ["SICKLE_TEST_HOSTS"]), timeout=600)
-SICKLE = replace(CPU, plugin=Path(os.environ["SICKLE_TEST_PLUGIN"]))
+SICKLE = replace(CPU, plugin=PLUGIN)
 USES_SICKLE = "using SYCL0 backend"
 
 SPEECH = "The farmer opens the door. The children carry water."  # the pause is in the middle

@@ -1,10 +1,6 @@
-"""The backends that CTest's environment names. Sickle takes a GPU if there is one, and else the SYCL CPU device."""
+"""The two backends of llama.cpp's programs."""
 
-import os
-from pathlib import Path
+from tests.model import environment
 
-from bench.hosts import Backend
-
-os.environ.setdefault("ONEAPI_DEVICE_SELECTOR", "*:gpu;*:cpu")
-CPU = Backend(Path(os.environ["SICKLE_TEST_HOSTS"]), timeout=600)
-SICKLE = CPU.select(os.environ["SICKLE_TEST_PLUGIN"])
+CPU = environment.CPU
+SICKLE = CPU.select(str(environment.PLUGIN))

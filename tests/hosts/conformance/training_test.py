@@ -13,6 +13,7 @@ from bench import generate
 from bench.hosts import Backend
 from bench.models import Model
 from tests.model.backends import CPU, SICKLE
+from tests.model.environment import PLUGIN
 
 SMALL = {"layers": 2, "width": 64, "heads": 4, "kv_heads": 2, "head_size": 16, "ffn": 128, "vocabulary": 384}
 TEXT = "The reaper holds a bunch of stalks in one hand and draws the blade with the other. " * 10
@@ -22,8 +23,7 @@ class Training(unittest.TestCase):
     def test_optimizers(self) -> None:
         # test-opt needs the CPU as its last device. A plugin in the current folder loads before it, and one that
         # GGML_BACKEND_PATH names loads after it.
-        assert SICKLE.plugin
-        with contextlib.chdir(SICKLE.plugin.parent):
+        with contextlib.chdir(PLUGIN.parent):
             run = CPU.execute("test-opt")
         passed = re.findall(rf"Backend {SICKLE.device} (\w+): \S*OK", run.stdout)
         self.assertEqual(passed, ["adamw", "sgd"])
