@@ -9,7 +9,7 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 
 # Debian spreads the programs over bin/ and several folders in libexec/.
-for name in test-backend-ops test-opt ggml-rpc-server llama-{bench,finetune,imatrix,server}; do
+for name in test-backend-ops test-opt ggml-rpc-server llama-{bench,finetune,imatrix,quantize,server}; do
   program=$(find "$host"/{bin,build/bin,libexec} -name "$name" -xtype f -print -quit 2>/dev/null) || true
   [[ $program ]] || fail "$host has no $name; docs/hosts.md lists the packages"
   ln --symbolic "$program" "$work/$name"

@@ -28,21 +28,27 @@ class Imatrix(unittest.TestCase):
             *("-m", model, "-f", TEXT, "-o", output, "-c", 48, "-b", 48, "--chunks", 1, "--no-ppl"),
             *("-t", 1, "--fit", "off"),
         )
-        return {tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(output).tensors}
+        tensors = gguf.GGUFReader(output).tensors
+        return {each.name: np.array(each.data) for each in tensors if each.name.endswith((".in_sum2", ".counts"))}
 
-    def check(self, model: Path, products: int) -> None:
-        sums, reference = self.collect(SICKLE, model), self.collect(CPU, model)
+    def check(self, model: Path, reference_model: Path, products: int) -> None:
+        sums, reference = self.collect(SICKLE, model), self.collect(CPU, reference_model)
         self.assertEqual(sums.keys(), reference.keys())
-        self.assertEqual(sum(name.endswith(".in_sum2") for name in sums), products)
+        self.assertEqual(len(sums), 2 * products)
         errors = {name: np.abs(sums[name] - values).sum() / values.sum() for name, values in reference.items()}
         worst = max(errors, key=errors.__getitem__)
-        self.assertTrue(all(error < 0.05 for error in errors.values()), f"{worst} is off by {errors[worst]:.1%}")
+        print(f"{worst} is off by {errors[worst]:.2%}")
+        self.assertTrue(all(error < 0.05 for error in errors.values()))
 
     def test_real_model(self) -> None:
-        self.check(chat_model.provide("q8_0"), products=30 * 7)
+        # With quantized weights the CPU backend rounds its inputs to 8 bits, which alone moves some sums by 5%.
+        model, widened = chat_model.provide("q8_0"), self.folder / "f16.gguf"
+        CPU.execute("llama-quantize", "--allow-requantize", model, widened, "f16", 1)
+        self.check(model, widened, products=30 * 7)
 
     def test_experts(self) -> None:
         sizes = {"layers": 2, "width": 256, "heads": 4, "kv_heads": 2, "ffn": 256, "vocabulary": 512}
         model = Model("qwen3-30b-a3b", "f16").resized(sizes | {"experts": 4, "used_experts": 2})
-        generate.write(model, self.folder / "model.gguf")
-        self.check(self.folder / "model.gguf", products=2 * 8)
+        file = self.folder / "model.gguf"
+        generate.write(model, file)
+        self.check(file, file, products=2 * 8)

@@ -1,6 +1,7 @@
 """llama-server's features give on Sickle what they give on ggml's CPU backend."""
 
 import base64
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -106,7 +107,7 @@ class OwnServers(AnswerTest):
                 answer = server.complete(PROMPT)
                 self.assertRegex(server.server.log, r"K \(q8_0\).* V \(q4_0\)")
                 if backend is SICKLE:
-                    self.assertIn("graph splits = 2\n", server.server.log)
+                    self.assertEqual(set(re.findall(r"splits = ([^,\n]*)", server.server.log)), {"2"})
                 return answer
 
         self.assert_agrees(complete(SICKLE), complete(CPU))

@@ -5,7 +5,7 @@ import re
 import subprocess
 import unittest
 
-from bench.hosts import last_lines
+from bench.hosts import HostError, last_lines
 from tests.model.backends import SICKLE
 
 # The grad mode runs a graph at least twice for each input value, so the ops with large cases get their smaller ones.
@@ -31,24 +31,36 @@ PASSED = re.compile(r"\): .*OK")
 GRADIENT_PASSED = re.compile(r"(\(.*\)): .*OK.*\n +\w+\1: .*OK")
 
 
-class Ops(unittest.TestCase):
-    def check(self, *arguments: str, passed: re.Pattern[str], excused: str | None = None) -> int:
-        """Returns how many cases passed. The program's own count includes those that it did not run."""
-        command = [str(SICKLE.programs / "test-backend-ops"), *arguments, "-b", SICKLE.device]
-        run = subprocess.run(command, env=SICKLE.environment(), capture_output=True, text=True, check=False)
-        self.assertTrue("tests passed" in run.stdout, f"It stopped early:\n{last_lines(run.stdout + run.stderr)}")
-        failures = re.findall(r".*\): .*FAIL.*", run.stdout)
-        self.assertFalse([line for line in failures if not (excused and excused in line)])
-        count = len(passed.findall(run.stdout))
-        print(f"{' '.join(arguments)}: {count} passed")
-        return count
+def run(*arguments: str, passed: re.Pattern[str]) -> tuple[int, set[str]]:
+    """How many cases passed, and those that failed. The program's own count includes the cases that it did not run."""
+    command = [str(SICKLE.programs / "test-backend-ops"), *arguments, "-b", SICKLE.device]
+    result = subprocess.run(command, env=SICKLE.environment(), capture_output=True, text=True, check=False)
+    if "tests passed" not in result.stdout:
+        raise HostError(f"test-backend-ops stopped early:\n{last_lines(result.stdout + result.stderr)}")
+    count, failed = len(passed.findall(result.stdout)), set(re.findall(r"(\w+\(\S*\)): .*FAIL", result.stdout))
+    print(f"{' '.join(arguments)}: {count} passed, {len(failed)} failed")
+    return count, failed
 
+
+class Ops(unittest.TestCase):
     def test_results(self) -> None:
-        jobs = str(len(os.sched_getaffinity(0)))
-        self.assertGreater(self.check("test", "-j", jobs, passed=PASSED, excused=WRONG_REFERENCE), 21000)
+        count, failed = run("test", "-j", str(len(os.sched_getaffinity(0))), passed=PASSED)
+        self.assertEqual(failed - {WRONG_REFERENCE}, set())
+        self.assertGreater(count, 21000)
+
+    def check_gradient(self, op: str, cases: str) -> None:
+        """The inputs are unseeded and the error is relative, so on any backend a case fails now and then for a
+        gradient that happens to be near zero. A wrong gradient fails in the next run too.
+        """
+        arguments = ("grad", "-o", op, "-p", cases)
+        count, failed = run(*arguments, passed=GRADIENT_PASSED)
+        if failed:
+            count, failed_again = run(*arguments, passed=GRADIENT_PASSED)
+            self.assertEqual(failed & failed_again, set())
+        self.assertGreater(count, 0)
 
     def test_gradients(self) -> None:
         for ops, cases in GRADIENTS.items():
             for op in ops.split(","):
                 with self.subTest(op):
-                    self.assertGreater(self.check("grad", "-o", op, "-p", cases, passed=GRADIENT_PASSED), 0)
+                    self.check_gradient(op, cases)
