@@ -47,7 +47,8 @@ foreach(target IN LISTS own_targets)
 endforeach()
 # A copy of the plugin beside a host finds the folder there too.
 sickle_patch(libggml-sycl.so "${patchelf}" --add-rpath "$ORIGIN/sickle")
-install(FILES $<TARGET_FILE_DIR:${plugin}>/libggml-sycl.release DESTINATION sickle)
+install(FILES $<TARGET_FILE_DIR:${plugin}>/libggml-sycl.release $<TARGET_FILE_DIR:${plugin}>/libggml-sycl.sha256
+        DESTINATION sickle)
 
 # What `sickle exec` builds a plugin from, and what `sickle add-cpu` runs.
 install(DIRECTORY src/ggml DESTINATION sickle/source PATTERN CMakeLists.txt EXCLUDE)

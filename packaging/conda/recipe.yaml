@@ -32,7 +32,7 @@ requirements:
     - cli11 2.7.*
     - nlohmann_json 3.12.*
   host:
-    - llama.cpp 9222 cpu*
+    - llama.cpp 9222.* cpu*
   run:
     # The CUDA adapter's tables are those of this release.
     - intel-sycl-rt 2025.3.2.*
@@ -45,7 +45,7 @@ requirements:
 tests:
   - requirements:
       run:
-        - llama.cpp 9222 cpu*
+        - llama.cpp 9222.* cpu*
         - intel-opencl-rt 2025.3.2.*
     script:
       - export ONEAPI_DEVICE_SELECTOR=opencl:cpu

@@ -51,7 +51,8 @@ int write_plugin(const HostChoice& choice, const std::filesystem::path& folder, 
     const auto copy = absolute(folder) / plugin.filename(), part = std::filesystem::path(copy).concat(".part");
     create_directories(folder);
     copy_file(plugin, part, std::filesystem::copy_options::overwrite_existing);
-    rename(part, plugin = copy);
+    rename(part, copy);
+    plugin = copy;
   }
   std::cout << (json ? nlohmann::ordered_json{{"plugin", plugin}, {"release", host.release}}.dump(2) : plugin.string())
             << '\n';

@@ -100,6 +100,14 @@ class ScratchFolder {
   std::string name_;
 };
 
+// Hosts of one release can still differ in their op numbers, which their headers show.
+bool own_plugin_suits(const Host& host) {
+  if (read_file(core_folder() / "libggml-sycl.release") != host.release) return false;
+  return !host.headers ||
+         run({"env", "--chdir", *host.headers, "sha256sum", "--check", core_folder() / "libggml-sycl.sha256"})
+             .succeeded;
+}
+
 // The plugin appears whole or not at all, so any number of commands may build it at once.
 void build(const Host& host, const fs::path& plugin) {
   const Command compile = compile_command(host);
@@ -140,8 +148,7 @@ fs::path built_plugin(const Host& host) {
 
 fs::path plugin_for(const Host& host) {
   const bool has_source = host.source || exists(cached_plugin(host, Tables::from_source));
-  const bool suits = !has_source && read_file(core_folder() / "libggml-sycl.release") == host.release;
-  return suits ? core_folder() / "libggml-sycl.so" : built_plugin(host);
+  return !has_source && own_plugin_suits(host) ? core_folder() / "libggml-sycl.so" : built_plugin(host);
 }
 
 }  // namespace sickle::cli

@@ -19,7 +19,6 @@ function(sickle_add_plugin target root folder)
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${base}")
   message(STATUS "Plugin for ggml ${release} in ${root}")
-  file(WRITE "${folder}/libggml-sycl.release" "${release}")  # for the sickle command
   string(REPLACE "." ";" numbers "${release}")
   list(POP_FRONT numbers major minor)
   math(EXPR series "${major} * 100 + ${minor}")
@@ -31,6 +30,11 @@ function(sickle_add_plugin target root folder)
     cmake_path(GET header FILENAME name)
     configure_file("${header}" "${include}/${name}" COPYONLY)
   endforeach()
+
+  # The sickle command tells from these which hosts the plugin suits.
+  file(WRITE "${folder}/libggml-sycl.release" "${release}")
+  execute_process(COMMAND "${CMAKE_COMMAND}" -E sha256sum ggml.h ggml-backend.h WORKING_DIRECTORY "${include}"
+                  OUTPUT_FILE "${folder}/libggml-sycl.sha256" COMMAND_ERROR_IS_FATAL ANY)
 
   # An archive, so that tests can take the parts that need no device.
   file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.cpp")

@@ -155,6 +155,13 @@ class Exec(CommandTest):
             listing = self.sickle("exec", "--", LLAMA, "--list-devices", status=0, **variables).stdout
             self.assertEqual(listing.count("SYCL0:"), count, listing)
 
+    def test_other_headers_of_the_same_release_get_their_own_plugin(self) -> None:
+        self.write("lib/libggml-base.so", f"\0{PLUGIN.with_suffix('.release').read_text()}\0")
+        command: list[str | Path] = ["exec", "--ggml", self.folder, "--", "printenv", "GGML_BACKEND_PATH"]
+        self.assertEqual(self.sickle(*command).stdout, f"{PLUGIN.resolve()}\n")
+        self.write("include/ggml-backend.h", "// A week later.")
+        self.assertIn("no compiler", self.sickle(*command, status=125, CXX="absent++").stderr)
+
     def test_what_keeps_a_plugin_from_being_built_is_named(self) -> None:
         def complaint(*options: str | Path, **variables: str) -> str:
             variables["XDG_CACHE_HOME"] = str(self.folder / "cache")

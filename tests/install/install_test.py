@@ -124,8 +124,10 @@ class Install(unittest.TestCase):
         self.assertIn("SYCL0:", again.stdout)
 
     def test_a_program_links_the_plugin_through_cmake(self) -> None:
-        build, prefixes = self.folder / "program", f"-DCMAKE_PREFIX_PATH={self.bundle};{TOOLCHAIN}"
-        run("cmake", "-S", HERE / "program", "-B", build, "-G", "Ninja", "-DCMAKE_CXX_COMPILER=icpx", prefixes)
+        build = self.folder / "program"
+        # conda-forge's ggml needs a compiler as new as its own, for which CMake takes the toolchain for the system.
+        options = ["-DCMAKE_CXX_COMPILER=icpx", f"-DCMAKE_BUILD_RPATH={TOOLCHAIN}/lib", "-G", "Ninja"]
+        run("cmake", "-S", HERE / "program", "-B", build, f"-DCMAKE_PREFIX_PATH={self.bundle};{TOOLCHAIN}", *options)
         run("cmake", "--build", build)
         self.assertEqual(run(build / "program", environment=self.bare).stdout, "SYCL0\n")
 

@@ -6,4 +6,4 @@ find_package(ggml REQUIRED)
 find_package(Sickle 0.1 REQUIRED)
 
 add_executable(program program.cpp)
-target_link_libraries(program PRIVATE Sickle::ggml-sycl ggml::ggml-base)
+target_link_libraries(program PRIVATE Sickle::ggml-sycl ggml::ggml)
