@@ -1,7 +1,7 @@
 # The front door. Each command is a script in tools/ that sets up whatever it needs.
 define HELP
 make run      [PROMPT=TEXT] [MODEL=FILE]    answer a prompt on the best device
-make test     [TESTS=REGEX]                 build and run the tests
+make test     [TESTS=REGEX] [LABEL=SET]     build and run the tests, or the set large or sanitizers
 make plugin   [GGML_ROOT=DIR] [OUT=DIR]     build OUT/libggml-sycl.so for the ggml in GGML_ROOT
 make bundle   [GGML_ROOT=DIR] [OUT=DIR]     write OUT/sickle.tar.xz, which runs on any supported machine
 make install  [GGML_ROOT=DIR] [PREFIX=DIR]  install the same files in PREFIX/lib/sickle
@@ -12,7 +12,7 @@ SICKLE_TARGETS="spir64 sm_80 sm_90a" chooses the devices to build for.
 endef
 
 COMMANDS := run test plugin bundle install bench conformance lint
-SETTINGS := PROMPT MODEL TESTS GGML_ROOT OUT PREFIX PEER ROWS FILES SICKLE_TARGETS
+SETTINGS := PROMPT MODEL TESTS LABEL GGML_ROOT OUT PREFIX PEER ROWS FILES SICKLE_TARGETS
 
 # Settings reach the scripts through the environment, and neither make nor a shell expands them.
 $(foreach name,$(SETTINGS),$(eval override export $(name) := $$(value $(name))))

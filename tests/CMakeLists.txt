@@ -37,6 +37,12 @@ set_source_files_properties(plugin/faults.cpp PROPERTIES INCLUDE_DIRECTORIES "${
   "STAND_IN_DRIVER=\"$<TARGET_FILE:stand_in_driver>\";MATCHING_ADAPTER=\"$<TARGET_FILE:matching_adapter>\"")
 add_dependencies(sickle_tests stand_in_driver matching_adapter)
 
+# These need a GPU and gigabytes. `make test LABEL=large` builds and runs them.
+file(GLOB large CONFIGURE_DEPENDS large/*.cpp)
+sickle_add_test_program(large_tests EXCLUDE_FROM_ALL ${large})
+add_test(NAME large/graphs COMMAND large_tests --gtest_brief=1 CONFIGURATIONS large)
+set_property(TEST large/graphs PROPERTY LABELS large)
+
 # An entry for each file, not for each case: the CPU device compiles its kernels anew in every process.
 foreach(file ${files})
   cmake_path(REMOVE_EXTENSION file OUTPUT_VARIABLE name)

@@ -99,6 +99,12 @@ struct Device::State : FoundDevice {
     return true;
   }
 
+  // Waits for the staged writes too.
+  void drain(Device& owner) {
+    enqueue([](Queue&) {});
+    owner.synchronize();
+  }
+
   // Null where the memory cannot be pinned, or is not to be.
   BounceBuffer* bounce_buffer(Device& owner) {
     const sycl::context& context = session().context;
@@ -142,8 +148,7 @@ struct Device::State : FoundDevice {
   }
 
   void release_all(Device& owner) {
-    enqueue([](Queue&) {});  // a staged write may be bound for this memory
-    owner.synchronize();
+    drain(owner);
     while (!unreleased.empty()) {
       const auto release = std::move(unreleased.back());
       unreleased.pop_back();
@@ -218,7 +223,12 @@ bool Device::has_pinned(const void* address) const {
 }
 
 void Device::write(void* to, const void* from, size_t bytes) {
-  if (bytes == 0 || (bytes <= small_write && state_->stage(to, from, bytes))) return;
+  if (bytes == 0) return;
+  if (bytes <= small_write) {
+    if (state_->stage(to, from, bytes)) return;
+    state_->drain(*this);  // one wait makes room for thousands more
+    if (state_->stage(to, from, bytes)) return;
+  }
   if (BounceBuffer* bounce = has_pinned(from) ? nullptr : state_->bounce_buffer(*this)) {
     bounce->write(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
     return;

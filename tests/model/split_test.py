@@ -24,6 +24,6 @@ class Split(unittest.TestCase):
     def test_every_mode_gives_the_same_text(self) -> None:
         alone = complete("SYCL1")
         self.assertIn("four, five", alone)
-        for mode in ("layer", "row", "tensor"):
+        for mode in ("none", "layer", "row", "tensor"):
             with self.subTest(mode):
-                self.assertEqual(complete("SYCL0,SYCL1", "-sm", mode, "-ts", "1,2"), alone)
+                self.assertEqual(complete("SYCL1,SYCL0", "-sm", mode, "-ts", "1,2", "-mg", "1"), alone)

@@ -94,5 +94,24 @@ TEST(Attention, QueriesFarBeyondHalfRange) {
   }
 }
 
+TEST(Attention, KeysAndValuesAtTheEndOfHalfRange) {
+  for (const int64_t tokens : {1, 20}) {
+    const auto build = [&](Builder& g) {
+      ggml_tensor* queries = g.tensor(GGML_TYPE_F32, {64, tokens, 2}, constant(3));
+      ggml_tensor* cache = g.tensor(GGML_TYPE_F16, {64, 1024}, constant(61440));
+      return ggml_flash_attn_ext(g, queries, cache, cache, nullptr, 1, 0, 0);
+    };
+    EXPECT_TRUE(matches(build, [&] { return Values(64 * tokens * 2, 61440); }));
+  }
+}
+
+TEST(Attention, AWholeHalfOfTheKeysMayBeMasked) {
+  for (const bool first_half : {false, true}) {
+    const auto is_visible = [=](int64_t /*token*/, int64_t key) { return (key < 512) == first_half; };
+    EXPECT_TRUE(
+        matches_cpu(Case{.tokens = 64, .keys = 1024, .is_visible = is_visible}, {.max_error = attention_error}));
+  }
+}
+
 }  // namespace
 }  // namespace sickle::test

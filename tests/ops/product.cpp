@@ -126,5 +126,37 @@ TEST(Product, IdsOfNoExpertGiveZeros) {
   }
 }
 
+// ggml's CPU backend has room for each expert only once in a token.
+TEST(Product, OneExpertMayTakeEverySlotOfEveryToken) {
+  for (const int64_t tokens : {1, 70}) {
+    ggml_tensor *expert = nullptr, *columns = nullptr;
+    const auto build = [&](Builder& g) {
+      ggml_tensor* weights = g.tensor(GGML_TYPE_Q4_0, {288, 44, 6});
+      expert = ggml_view_2d(g, weights, 288, 44, weights->nb[1], 4 * weights->nb[2]);
+      columns = g.tensor(GGML_TYPE_F32, {288, 3 * tokens}, uniform(-1e12, 1e12));
+      return ggml_mul_mat_id(g, weights, ggml_reshape_3d(g, columns, 288, 3, tokens),
+                             g.tensor(GGML_TYPE_I32, {3, tokens}, constant(4)));
+    };
+    EXPECT_TRUE(matches(build, [&] { return exact_product(expert, columns); }, {.max_error = 5e-5}));
+  }
+}
+
+TEST(Product, FusedLayersKeepValuesFarBeyondHalfRange) {
+  for (const int64_t tokens : {1, 13})
+    for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+      const auto build = [&](Builder& g) {
+        const auto multiply = [&](ggml_tensor* x) {
+          return ggml_mul_mat(g, g.tensor(type, {256, 256}, constant(127)), x);
+        };
+        ggml_tensor* input = g.tensor(GGML_TYPE_F32, {256, tokens}, constant(1e9));
+        ggml_tensor* x = ggml_mul(g, ggml_rms_norm(g, input, 0), g.tensor(GGML_TYPE_F32, {256}, constant(0x1p20)));
+        ggml_tensor* gate = multiply(x);
+        return ggml_neg(g, ggml_neg(g, ggml_add(g, multiply(ggml_swiglu_split(g, gate, multiply(x))), input)));
+      };
+      const double expected = std::pow(256 * 127, 3) * 0x1p40 + 1e9;
+      EXPECT_TRUE(matches(build, [&] { return Values(256 * tokens, expected); }, {.max_error = 5e-5}));
+    }
+}
+
 }  // namespace
 }  // namespace sickle::test

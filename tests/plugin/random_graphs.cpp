@@ -1,19 +1,24 @@
 // Whole graphs made at random from the pieces of models, so that fusion, reordering, aliasing and replay meet.
 // --gtest_repeat goes on to new seeds, and SICKLE_TEST_SEED sets the first.
+#include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <deque>
 
+#include "support/byte_tensor.hpp"
 #include "support/harness.hpp"
 
 namespace sickle::test {
 namespace {
 
+using Changes = std::vector<std::function<void()>>;
+
 // Every step takes values of one shape, [width, tokens], from a pool, and adds such values to it. Those in the
 // middle of a chain join it too, so that a later step may read what a fusion would have left out.
 class Generator {
  public:
-  // Graphs that differ in `tweak` alone differ in one parameter or offset.
-  Generator(Builder& builder, int tweak) : g(builder), tweak_(tweak) {}
+  // Each of the changes alters one parameter or address of the graph once it has its memory.
+  Generator(Builder& builder, Changes& changes) : g(builder), changes_(changes) {}
 
   ggml_tensor* generate() {
     for (int i = 0; i < 2; ++i) ggml_set_input(pool_.emplace_back(g.tensor(GGML_TYPE_F32, {width_, tokens_})));
@@ -40,11 +45,17 @@ class Generator {
 
   Tensor any_value() { return g.random.chance(0.6) ? pool_.back() : pool_[g.random.between(0, std::ssize(pool_) - 1)]; }
   Tensor dense(Tensor x) { return ggml_is_contiguous(x) ? x : keep(ggml_cont(g, x)); }
-  Tensor vector_for(Tensor x) { return g.tensor(GGML_TYPE_F32, {x->ne[0]}, uniform(0.5, 1.5)); }
 
-  template <class T>
-  T tweakable(T usual, T other) {
-    return ++tweakables_ == tweak_ ? other : usual;
+  Tensor vector_for(Tensor x) {
+    Tensor vector = g.tensor(GGML_TYPE_F32, {x->ne[0]}, uniform(0.5, 1.5));
+    if (Tensor other = std::exchange(last_vector_, vector); other && ggml_are_same_shape(other, vector))
+      changes_.emplace_back([=] { vector->data = other->data; });
+    return vector;
+  }
+
+  Tensor with_changeable_parameter(Tensor node, float other) {
+    changes_.emplace_back([=] { node->op_params[0] = std::bit_cast<int32_t>(other); });
+    return keep(node);
   }
 
   // Scaled so that a product is about as large as its input.
@@ -52,7 +63,7 @@ class Generator {
     if (g.random.chance(0.2)) type_ = any_type();
     const double limit = std::sqrt(3. / static_cast<double>(columns));
     const ggml_type type = columns % ggml_blck_size(type_) == 0 ? type_ : GGML_TYPE_Q4_0;
-    return g.tensor(type, {columns, rows, experts}, uniform(-limit, limit));
+    return g.stock_tensor(type, {columns, rows, experts}, limit);
   }
 
   // Few, because the CPU device takes seconds to compile each kernel.
@@ -68,8 +79,7 @@ class Generator {
   }
 
   Tensor normalize(Tensor x) {
-    const float epsilon = tweakable(1e-5f, 1.f);
-    x = keep(g.random.chance(0.8) ? ggml_rms_norm(g, x, epsilon) : ggml_norm(g, x, epsilon));
+    x = with_changeable_parameter(g.random.chance(0.8) ? ggml_rms_norm(g, x, 1e-5f) : ggml_norm(g, x, 1e-5f), 1);
     if (g.random.chance(0.9)) x = keep(ggml_mul(g, x, vector_for(x)));
     return g.random.chance(0.1) ? keep(ggml_add(g, x, vector_for(x))) : x;
   }
@@ -112,7 +122,7 @@ class Generator {
       return keep(ggml_rope(g, normalizes_heads ? normalize(part) : part, positions, static_cast<int>(head), mode));
     };
     const auto store = [&](Tensor part) {
-      Tensor cache = g.tensor(cache_type, {head * key_heads, length});
+      Tensor cache = g.stock_tensor(cache_type, {head * key_heads, length}, 1);
       keep(ggml_set_rows(g, cache, ggml_view_2d(g, part, head * key_heads, tokens_, part->nb[2], 0), slots));
       if (g.random.chance(0.3)) g.output(cache);
       return ggml_permute(g, ggml_reshape_3d(g, cache, head, key_heads, length), 0, 2, 1, 3);
@@ -124,12 +134,13 @@ class Generator {
 
     const Fill some_masked = generated([=](int64_t i, Random& r) { return i % length && r.chance() ? -INFINITY : 0; });
     Tensor mask = g.tensor(GGML_TYPE_F16, {length, tokens_}, some_masked);
-    const float scale = tweakable(0.1f, 0.02f);
+    constexpr float scale = 0.1f, other_scale = 0.02f;
     if (is_flash) {
       x = ggml_flash_attn_ext(g, q, k, v, mask, scale, 0, 0);
-      x = keep(ggml_reshape_2d(g, keep(x), width_, tokens_));
+      x = keep(ggml_reshape_2d(g, with_changeable_parameter(x, other_scale), width_, tokens_));
     } else {
-      Tensor shares = keep(ggml_soft_max_ext(g, keep(ggml_mul_mat(g, k, q)), mask, scale, 0));
+      Tensor shares = ggml_soft_max_ext(g, keep(ggml_mul_mat(g, k, q)), mask, scale, 0);
+      with_changeable_parameter(shares, other_scale);
       x = keep(ggml_mul_mat(g, ggml_cont(g, ggml_transpose(g, v)), shares));
       x = keep(ggml_cont_2d(g, ggml_permute(g, x, 0, 2, 1, 3), width_, tokens_));
     }
@@ -168,19 +179,19 @@ class Generator {
   }
 
   Tensor activate(Tensor x) {
-    if (g.random.chance(0.3)) return keep(ggml_scale(g, dense(x), tweakable(0.7f, -1.f)));
+    if (g.random.chance(0.3)) return with_changeable_parameter(ggml_scale(g, dense(x), 0.7f), -1);
     return keep(ggml_unary(g, dense(x), g.random.pick({GGML_UNARY_OP_SILU, GGML_UNARY_OP_RELU, GGML_UNARY_OP_NEG})));
   }
 
   Tensor change_in_place(Tensor x) {
     x = dense(x);
     switch (g.random.between(0, 4)) {
-      case 0: return keep(ggml_scale_inplace(g, x, tweakable(1.5f, 0.5f)));
+      case 0: return with_changeable_parameter(ggml_scale_inplace(g, x, 1.5f), 0.5f);
       case 1: return keep(ggml_add_inplace(g, x, vector_for(x)));
       case 2: return keep(ggml_mul_inplace(g, keep(ggml_rms_norm_inplace(g, x, 1e-5f)), vector_for(x)));
       case 3: return keep(ggml_cpy(g, product(x, width_), x));
       default:
-        Tensor half = ggml_view_2d(g, x, width_ / 2, tokens_, x->nb[1], tweakable(0, 1) * sizeof(float));
+        Tensor half = ggml_view_2d(g, x, width_ / 2, tokens_, x->nb[1], g.random.between(0, 1) * sizeof(float));
         keep(ggml_cpy(g, g.tensor(GGML_TYPE_F32, {width_ / 2, tokens_}), half));
         return keep(ggml_dup(g, x));
     }
@@ -190,7 +201,7 @@ class Generator {
     switch (g.random.between(0, 3)) {
       case 0: {
         Tensor both = keep(ggml_concat(g, x, any_value(), 0));
-        const size_t offset = g.random.pick<int64_t>({0, 1, 16, width_ - 1}) + tweakable(0, 1);
+        const size_t offset = g.random.pick<int64_t>({0, 1, 2, 16, width_ - 1, width_});
         return keep(ggml_view_2d(g, both, width_, tokens_, both->nb[1], offset * sizeof(float)));
       }
       case 1: {
@@ -203,8 +214,8 @@ class Generator {
   }
 
   Builder& g;
-  int tweak_;
-  int tweakables_ = 0;
+  Changes& changes_;
+  Tensor last_vector_ = nullptr;
   int64_t width_ = g.random.pick({64, 192, 256, 256, 512});
   int64_t tokens_ = g.random.pick({1, 1, 1, 2, 3, 8, 35});
   ggml_type type_ = any_type();
@@ -219,20 +230,65 @@ uint64_t next_seed() {
   return seed++;
 }
 
-TEST(RandomGraphs, MatchTheCpu) {
-  // Both sides round activations to eight bits, each in its own way, in up to twenty products in a row.
-  constexpr double max_error = 5e-3;
-  for (int graph = 0; graph < 40; ++graph) {
-    const uint64_t seed = next_seed();
-    Random random(seed);
-    const auto placement =
-        random.pick({Placement::separate, Placement::allocator, Placement::scheduler, Placement::scheduler});
-    for (const int tweak : {0, static_cast<int>(random.between(1, 3))}) {
-      const auto build = [&](Builder& g) { return Generator(g, tweak).generate(); };
-      EXPECT_TRUE(
-          matches_cpu(build, {.max_error = max_error, .placement = placement, .runs = tweak ? 1 : 3, .seed = seed}))
-          << "\ntweak " << tweak << ", placement " << static_cast<int>(placement);
+// One graph, on Sickle and on ggml's CPU backend.
+class Trial {
+ public:
+  Trial(uint64_t seed, ggml_backend_t backend, ggml_backend_t cpu) : seed_(seed) {
+    EXPECT_EQ(graph_.refused_by(backend), nullptr) << "seed " << seed << describe(graph_.graph());
+    graph_.place(backend, placement_);
+    reference_.place(cpu);
+  }
+
+  // The first run launches kernel by kernel, the second is a replay, and the third has a change.
+  void start(int run, ggml_tallocr& room) {
+    if (run == 2) graph_.start(room);  // which is recorded
+    if (run == 3 && !changes_.empty()) {
+      const int64_t change = random_.between(0, std::ssize(changes_) - 1);
+      changes_[change]();
+      reference_changes_[change]();
     }
+    graph_.fill_leaves(seed_ + run);
+    graph_.start(room);
+    reference_.fill_leaves(seed_ + run);
+    expected_ = reference_.run();
+  }
+
+  void check(int run) {
+    // Both sides round activations to eight bits, each in its own way, in up to twenty products in a row.
+    constexpr double max_error = 5e-3;
+    const std::vector<Values> actual = graph_.finish();
+    for (size_t i = 0; i < actual.size(); ++i)
+      ASSERT_LE(nmse(actual[i], expected_[i]), max_error)
+          << graph_.outputs()[i]->name << " in run " << run << " of seed " << seed_ << ", placement "
+          << static_cast<int>(placement_) << describe(graph_.graph());
+  }
+
+ private:
+  static Build build(Changes& changes) {
+    return [&](Builder& g) { return Generator(g, changes).generate(); };
+  }
+
+  uint64_t seed_;
+  Random random_{seed_};
+  Placement placement_ =
+      random_.pick({Placement::separate, Placement::allocator, Placement::scheduler, Placement::scheduler});
+  Changes changes_, reference_changes_;
+  PlacedGraph graph_{build(changes_), seed_}, reference_{build(reference_changes_), seed_};
+  std::vector<Values> expected_;
+};
+
+// All the graphs are in flight together. On a card that others use, each wait takes milliseconds.
+TEST(RandomGraphs, MatchTheCpu) {
+  constexpr int graphs = 40;
+  static const ByteTensor results(pinned_memory(), graphs << 21);
+  const ggml_backend_ptr backend = new_backend(), cpu = new_cpu_backend();
+  std::deque<Trial> trials;
+  while (trials.size() < graphs) trials.emplace_back(next_seed(), backend.get(), cpu.get());
+  for (int run = 1; run <= 3; ++run) {
+    ggml_tallocr room = ggml_tallocr_new(results.buffer.get());
+    for (Trial& trial : trials) trial.start(run, room);
+    ggml_backend_synchronize(backend.get());
+    for (Trial& trial : trials) trial.check(run);
   }
 }
 

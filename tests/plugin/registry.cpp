@@ -115,9 +115,25 @@ TEST(Loading, NamesABadSelector) {
   });
 }
 
-TEST(Loading, OutlastsBeingClosed) {
+ggml_tensor* long_chain(Builder& g) {
+  ggml_tensor* x = g.tensor(GGML_TYPE_F32, {1 << 20});
+  for (int i = 0; i < 200; ++i) x = ggml_scale_inplace(g, x, 0.5f);
+  return x;
+}
+
+// A graph that is being replayed, and behind it an upload that has started threads.
+void leave_work_in_flight() {
+  static auto* const graph = new PlacedGraph(long_chain, 1);  // as a host that is interrupted leaves it
+  graph->place(shared_backend());
+  for (int run = 0; run < 3; ++run)
+    EXPECT_EQ(ggml_backend_graph_compute_async(shared_backend(), graph->graph()), GGML_STATUS_SUCCESS);
+  graph->fill_leaves(1);
+}
+
+TEST(Loading, OutlastsBeingClosedWithWorkInFlight) {
   in_new_process({}, [] {
     const ByteTensor tensor(device_memory(), Bytes{1, 2, 3});
+    leave_work_in_flight();
     Dl_info plugin{};
     ASSERT_TRUE(dladdr(plugin_function("ggml_backend_init"), &plugin));
     void* library = dlopen(plugin.dli_fname, RTLD_NOW);
@@ -126,20 +142,7 @@ TEST(Loading, OutlastsBeingClosed) {
   });
 }
 
-ggml_tensor* long_chain(Builder& g) {
-  ggml_tensor* x = g.tensor(GGML_TYPE_F32, {1 << 20});
-  for (int i = 0; i < 200; ++i) x = ggml_scale_inplace(g, x, 0.5f);
-  return x;
-}
-
-TEST(Exiting, IsCleanWithWorkInFlight) {
-  in_new_process({}, [] {
-    auto* graph = new PlacedGraph(long_chain, 1);  // as a host that is interrupted leaves it
-    graph->place(shared_backend());
-    for (int run = 0; run < 3; ++run)
-      EXPECT_EQ(ggml_backend_graph_compute_async(shared_backend(), graph->graph()), GGML_STATUS_SUCCESS);
-  });
-}
+TEST(Exiting, IsCleanWithWorkInFlight) { in_new_process({}, leave_work_in_flight); }
 
 TEST(Exiting, IsCleanWhenStaticObjectsHoldTheDevice) {
   in_new_process({}, [] {

@@ -39,16 +39,55 @@ TEST(Resources, FreeMemoryFollowsTheBuffers) {
   EXPECT_NEAR(free_memory(), before, 8 * mebibyte);
 }
 
+std::vector<ggml_backend_buffer_ptr> fill_device() {
+  std::vector<ggml_backend_buffer_ptr> ballast;
+  for (size_t bytes = size_t{1} << 30; bytes > 0; bytes /= 2)
+    while (auto* buffer = ggml_backend_buft_alloc_buffer(device_memory(), bytes)) ballast.emplace_back(buffer);
+  return ballast;
+}
+
+// Its input is 80 MiB, of which a GPU stages 40 at a time.
+ggml_tensor* long_product(Builder& g) {
+  ggml_tensor* weights = g.tensor(GGML_TYPE_Q8_0, {4096, 16});
+  ggml_tensor* column = g.tensor(GGML_TYPE_F32, {4096});
+  return ggml_mul_mat(g, weights, ggml_repeat_4d(g, column, 4096, 5120, 1, 1));
+}
+
+TEST(Resources, ANearlyFullDeviceGivesAResultOrAnError) {
+  in_new_process({{"SICKLE_VIRTUAL_DEVICES", "8"}}, [] {
+    PlacedGraph large(long_product, 1), small(product, 1);
+    for (PlacedGraph* graph : {&large, &small}) {
+      graph->place(shared_backend());
+      graph->fill_leaves(1);
+    }
+    const CapturedLog log;
+    ggml_backend_buffer_ptr spared(ggml_backend_buft_alloc_buffer(device_memory(), 32 * mebibyte));
+    auto ballast = fill_device();
+    spared.reset();
+    const Values before = small.run().front();
+    const ggml_status status = ggml_backend_graph_compute(shared_backend(), large.graph());
+    const Values result = values_of(large.outputs().front());
+    EXPECT_EQ(small.run().front(), before);
+    ballast.clear();
+    EXPECT_TRUE(status == GGML_STATUS_SUCCESS ? result == large.run().front() : status == GGML_STATUS_ALLOC_FAILED);
+  });
+}
+
+TEST(Resources, WorkThatWouldPassTheScratchLimitIsRefused) {
+  const auto sorting = [](int64_t width) {
+    return [=](Builder& g) { return ggml_argsort(g, g.tensor(GGML_TYPE_F32, {width}), GGML_SORT_ORDER_ASC); };
+  };
+  EXPECT_FALSE(is_refused(sorting(4 << 20)));
+  EXPECT_TRUE(is_refused(sorting(16 << 20)));
+}
+
 TEST(Resources, AFullDeviceFailsAGraphAndRecovers) {
   in_new_process({{"SICKLE_VIRTUAL_DEVICES", "8"}}, [] {
     PlacedGraph graph(product, 1);
     graph.place(shared_backend());
     graph.fill_leaves(1);
     CapturedLog log;
-    std::vector<ggml_backend_buffer_ptr> ballast;
-    for (size_t bytes = size_t{1} << 30; bytes > 0; bytes /= 2)
-      while (auto* buffer = ggml_backend_buft_alloc_buffer(device_memory(), bytes)) ballast.emplace_back(buffer);
-
+    auto ballast = fill_device();
     log.text.clear();
     EXPECT_EQ(ggml_backend_graph_compute(shared_backend(), graph.graph()), GGML_STATUS_ALLOC_FAILED);
     EXPECT_THAT(log.text, HasSubstr("out of device memory"));

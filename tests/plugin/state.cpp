@@ -1,10 +1,10 @@
 // No result may depend on what ran before, or on what runs beside it.
 #include <barrier>
 #include <cmath>
+#include <mutex>
 #include <thread>
 
-#include "support/byte_tensor.hpp"
-#include "support/harness.hpp"
+#include "plugin/state.hpp"
 #include "support/process.hpp"
 
 namespace sickle::test {
@@ -12,36 +12,9 @@ namespace {
 
 constexpr double product_error = 5e-4;
 
-// Computes `node` alone, until it is replayed, and gives the last result.
-Values replayed(ggml_tensor* node, ggml_backend_t backend = shared_backend()) {
-  const Builder scrap(1);
-  ggml_build_forward_expand(scrap.graph(), node);
-  for (int run = 0; run < 3; ++run) EXPECT_EQ(ggml_backend_graph_compute(backend, scrap.graph()), GGML_STATUS_SUCCESS);
-  return values_of(node);
-}
-
 TEST(State, WeightsAndProductsStayAsTheyWere) {
-  for (const auto type : {GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
-    SCOPED_TRACE(ggml_type_name(type));
-    const auto build = [&](Builder& g) {
-      ggml_tensor* weights = g.tensor(type, {256, 48});
-      for (const int tokens : {512, 1, 4}) g.output(ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {256, tokens})));
-      return ggml_get_rows(g, weights, g.tensor(GGML_TYPE_I32, {5}, integers(0, 47)));
-    };
-    PlacedGraph graph(build, 1);
-    graph.place(shared_backend());
-    graph.fill_leaves(1);
-    ggml_tensor* weights = graph.tensors().front();
-    const Bytes bytes = contents_of(weights);
-    const std::vector<Values> first = graph.run(true);
-    for (const int output : {0, 1, 0, 2, 0, 3}) EXPECT_TRUE(replayed(graph.outputs()[output]) == first[output]);
-    EXPECT_TRUE(contents_of(weights) == bytes);
-
-    ggml_backend_tensor_set(weights, bytes.data(), 7 * weights->nb[1], weights->nb[1]);
-    const Values after = replayed(graph.outputs()[1]);
-    EXPECT_NEAR(after[7], first[1][0], 1e-5);
-    EXPECT_EQ(after[8], first[1][8]);
-  }
+  for (const auto type : {GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K})
+    expect_unchanging_weights(type);
 }
 
 TEST(State, EachAttentionOpKeepsItsOwnScale) {
@@ -168,18 +141,35 @@ TEST(State, UnusedExpertsAreNeverRead) {
   }
 }
 
-TEST(State, ThreadsShareADeviceFromItsFirstUse) {
+TEST(State, NewWeightsAtTheSameAddressAreUsed) {
+  for (const int tokens : {1, 40})
+    EXPECT_TRUE(matches_cpu(product(256, tokens), {.max_error = product_error, .runs = 4}));
+}
+
+TEST(Threads, ShareADeviceAndItsWeightsFromTheirFirstUse) {
   in_new_process({}, [] {
     constexpr int workers = 4;
+    const ggml_backend_ptr cpu = new_cpu_backend();
     std::barrier start(workers + 1);
     std::atomic<int> running = workers;
+    std::once_flag loaded;
+    PlacedGraph model([](Builder& g) { return g.tensor(GGML_TYPE_Q4_0, {512, 32}); }, 1);
+    PlacedGraph cpu_model([](Builder& g) { return g.tensor(GGML_TYPE_Q4_0, {512, 32}); }, 1);
+    cpu_model.place(cpu.get());
+    cpu_model.fill_leaves(1);
     const auto work = [&](int tokens) {
-      const ggml_backend_ptr cpu = new_cpu_backend();
-      PlacedGraph reference(product(512, tokens), 1);
-      PlacedGraph graph(product(512, tokens), 1);
-      reference.place(cpu.get());
+      const auto product_with = [&](const PlacedGraph& weights) {
+        return
+            [&](Builder& g) { return ggml_mul_mat(g, weights.outputs()[0], g.tensor(GGML_TYPE_F32, {512, tokens})); };
+      };
       start.arrive_and_wait();
-      const ggml_backend_ptr backend = new_backend();
+      const ggml_backend_ptr backend = new_backend(), own_cpu = new_cpu_backend();
+      std::call_once(loaded, [&] {
+        model.place(backend.get());
+        model.fill_leaves(1);
+      });
+      PlacedGraph reference(product_with(cpu_model), 1), graph(product_with(model), 1);
+      reference.place(own_cpu.get());
       graph.place(backend.get());
       for (int run = 0; run < 30; ++run) {
         reference.fill_leaves(run);
@@ -193,6 +183,22 @@ TEST(State, ThreadsShareADeviceFromItsFirstUse) {
     start.arrive_and_wait();
     for (uint8_t value = 0; running > 0; ++value)
       EXPECT_EQ(contents_of(ByteTensor(device_memory(), Bytes(999, value))), Bytes(999, value));
+  });
+}
+
+TEST(Threads, CopyBetweenTwoDevicesInBothDirections) {
+  in_new_process({{"SICKLE_VIRTUAL_DEVICES", "2"}}, [] {
+    const auto work = [](size_t source) {
+      constexpr int64_t size = 3 << 20;
+      const ggml_backend_ptr sender = new_backend(source), receiver = new_backend(1 - source);
+      const ByteTensor to(device_memory(1 - source), size);
+      for (uint8_t value = source; value < 16; value += 2) {
+        ggml_backend_tensor_copy_async(sender.get(), receiver.get(),
+                                       ByteTensor(device_memory(source), Bytes(size, value)), to);
+        EXPECT_TRUE(contents_of(to) == Bytes(size, value));
+      }
+    };
+    const std::jthread one(work, 0), other(work, 1);
   });
 }
 

@@ -1,0 +1,1 @@
+sickle_add_python_tests(LABEL large)
