@@ -143,10 +143,16 @@ bool plan_diag(Plan& plan, const Node& node) {
 bool keep_band(Plan& plan, const Node& node, int64_t lowest, int64_t highest, float elsewhere) {
   const Tensor& input = node.input(0);
   if (!are_float(input, node.output)) return false;
-  generate(plan, name_of(node.op), node.output, [=](const Coordinates& at) {
-    const int64_t diagonal = at.i0 - at.i1;
-    return diagonal >= lowest && diagonal <= highest ? load_float(address(input, at), input.type) : elsewhere;
-  });
+  const FloatView from(input);
+  const auto band = [=]<int n>(RunLength<n>, const Coordinates& at) SICKLE_INLINE_LAMBDA {
+    const int64_t first = at.i0 - at.i1;
+    Run<n> run = first + n > lowest && first <= highest ? from.from(at).read<n>() : Run<n>{};
+#pragma unroll
+    for (int i = 0; i < n; ++i)
+      if (first + i < lowest || first + i > highest) run[i] = elsewhere;
+    return run;
+  };
+  generate_runs(plan, name_of(node.op), node.output, from.has_long_runs(), band);
   return true;
 }
 

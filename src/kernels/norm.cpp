@@ -3,6 +3,7 @@
 
 #include "kernels/alibi.hpp"
 #include "kernels/ops.hpp"
+#include "kernels/packed_view.hpp"
 #include "kernels/pieces.hpp"
 #include "kernels/softmax.hpp"
 #include "kernels/tasks.hpp"
@@ -55,13 +56,13 @@ SICKLE_INLINE float sum_in_runs(int64_t count, const auto& term) {
 bool normalize_rows(Plan& plan, Normalization how, const Tensor& input, const Tensor& output,
                     const Tensor* weight = nullptr, const Tensor* bias = nullptr) {
   if (!are_float(input, output)) return false;
-  const FloatView from(input);
-  const FloatView to(output);
-  const FloatView weights(weight, output.shape);
-  const FloatView biases(bias, output.shape);
   const int64_t width = output.shape[0];
   const float inverse_width = 1 / static_cast<float>(width);
   if (plan.caps().is_cpu) {
+    const FloatView from(input);
+    const FloatView to(output);
+    const FloatView weights(weight, output.shape);
+    const FloatView biases(bias, output.shape);
     for_each_task(plan, name_of(how.kind), output.rows(), [=, rows = Indexer(output.shape)](int64_t row) {
       const Coordinates at = rows.row(row);
       const FloatRow x = from.from(at), w = weights.from(at), b = biases.from(at), y = to.from(at);
@@ -75,29 +76,31 @@ bool normalize_rows(Plan& plan, Normalization how, const Tensor& input, const Te
     });
     return true;
   }
-  const auto normalize = [=](auto n, const Team& team, const RowPiece<Moments>& piece) SICKLE_INLINE_LAMBDA {
-    const Coordinates& at = piece.start;
-    // The weights are read with the row, so that nothing waits for memory after the reduction.
-    const HeldRow row(n, team, piece.length,
-                      [x = from.from(at), w = weights.from(at), b = biases.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
-                        constexpr int length = decltype(n)::value;
-                        return AffineRuns<length>{x.read<length>(i), w.read_or<length>(i, 1), b.read_or<length>(i, 0)};
-                      });
-    const auto moments = [&]() SICKLE_INLINE_LAMBDA {
-      const auto count = static_cast<float>(piece.length);
-      const float mean =
-          how.kind == Op::norm ? row.sum(team, [](const auto& runs, int j) { return runs.x[j]; }) / count : 0;
-      return Moments(count, mean,
-                     row.sum(team, [&](const auto& runs, int j) { return (runs.x[j] - mean) * (runs.x[j] - mean); }));
-    };
-    piece.with_summary(team, moments, [&](const Moments& all) {
-      const float scale = how.scale(all.squares, inverse_width);
-      row.write(to.from(at), [&](const auto& runs, int j) {
-        return (runs.x[j] - all.mean) * scale * runs.weight[j] + runs.bias[j];
+  const auto launch_on = [&]<int n>(RunLength<n> length, auto from, auto to, auto weights, auto biases) {
+    const auto normalize = [=](const Team& team, const RowPiece<Moments>& piece) SICKLE_INLINE_LAMBDA {
+      const Coordinates& at = piece.start;
+      const FloatRow x = from.from(at), w = weights.from(at), b = biases.from(at);
+      // The weights are read with the row, so that nothing waits for memory after the reduction.
+      const HeldRow row(length, team, piece.length, [=](int64_t i) SICKLE_INLINE_LAMBDA {
+        return AffineRuns<n>{x.read<n>(i), w.read_or<n>(i, 1), b.read_or<n>(i, 0)};
       });
-    });
+      const auto moments = [&]() SICKLE_INLINE_LAMBDA {
+        const auto count = static_cast<float>(piece.length);
+        const float mean =
+            how.kind == Op::norm ? row.sum(team, [](const auto& runs, int j) { return runs.x[j]; }) / count : 0;
+        return Moments(count, mean,
+                       row.sum(team, [&](const auto& runs, int j) { return (runs.x[j] - mean) * (runs.x[j] - mean); }));
+      };
+      piece.with_summary(team, moments, [&](const Moments& all) {
+        const float scale = how.scale(all.squares, inverse_width);
+        row.write(to.from(at), [&](const auto& runs, int j) {
+          return (runs.x[j] - all.mean) * scale * runs.weight[j] + runs.bias[j];
+        });
+      });
+    };
+    for_each_piece<Moments>(plan, name_of(how.kind), output.shape, n, normalize);
   };
-  for_each_piece<Moments>(plan, name_of(how.kind), output.shape, have_long_runs(from, to, weights, biases), normalize);
+  with_views(output.shape, launch_on, &input, &output, weight, bias);
   return true;
 }
 
@@ -134,29 +137,32 @@ bool plan_soft_max(Plan& plan, const Node& node) {
   const std::optional<Tensor>& mask = node.inputs[1];
   const std::optional<Tensor>& sink = node.inputs[2];
   if (!are_float(output, node.input(0), mask.value_or(output), sink.value_or(output))) return false;
-  const FloatView from(node.input(0));
-  const FloatView to(output);
-  const FloatView masks = mask ? FloatView(*mask, output.shape) : FloatView();
   const FloatView sinks = sink ? FloatView(*sink) : FloatView();
   const float scale = node.parameters<SoftmaxParameters>().scale;
   const Alibi alibi(node.parameters<SoftmaxParameters>().max_bias, output.shape[2]);
-  const auto soft_max = [=](auto n, const Team& team, const RowPiece<Softmax>& piece) SICKLE_INLINE_LAMBDA {
-    const Coordinates& at = piece.start;
-    const auto biased = [scale, slope = alibi.slope(at.i2)](float x, float bias) { return x * scale + slope * bias; };
-    const HeldRow row(n, team, piece.length,
-                      [=, x = from.from(at), bias = masks.from(at)](int64_t i) SICKLE_INLINE_LAMBDA {
-                        constexpr int length = decltype(n)::value;
-                        return zip<length>(biased, x.read<length>(i), bias.read_or<length>(i, 0));
-                      });
-    const auto summarize = [&]() SICKLE_INLINE_LAMBDA {
-      const float sink = piece.number == 0 ? sinks.from({}).read_or<1>(at.i2, Softmax::excluded)[0] : Softmax::excluded;
-      return Softmax(team, row, [](const auto& logits, int j) { return logits[j]; }, sink);
+  const auto launch_on = [&]<int n>(RunLength<n> length, auto from, auto to, auto masks) {
+    const auto soft_max = [=](const Team& team, const RowPiece<Softmax>& piece) SICKLE_INLINE_LAMBDA {
+      const Coordinates& at = piece.start;
+      const FloatRow x = from.from(at), bias = masks.from(at);
+      const auto biased = [scale, slope = alibi.slope(at.i2)](float value, float by) {
+        return value * scale + slope * by;
+      };
+      const HeldRow row(length, team, piece.length, [=](int64_t i) SICKLE_INLINE_LAMBDA {
+        return Pack<Run<n>, 2>{x.read<n>(i), bias.read_or<n>(i, 0)};
+      });
+      const auto logit = [&](const auto& runs, int j) { return biased(runs[0][j], runs[1][j]); };
+      const auto summarize = [&]() SICKLE_INLINE_LAMBDA {
+        const float sink =
+            piece.number == 0 ? sinks.from({}).read_or<1>(at.i2, Softmax::excluded)[0] : Softmax::excluded;
+        return Softmax(team, row, logit, sink);
+      };
+      piece.with_summary(team, summarize, [&](const Softmax& softmax) {
+        row.write(to.from(at), [&](const auto& runs, int j) { return softmax.probability(logit(runs, j)); });
+      });
     };
-    piece.with_summary(team, summarize, [&](const Softmax& softmax) {
-      row.write(to.from(at), [&](const auto& logits, int j) { return softmax.probability(logits[j]); });
-    });
+    for_each_piece<Softmax>(plan, "soft_max", output.shape, n, soft_max);
   };
-  for_each_piece<Softmax>(plan, "soft_max", output.shape, have_long_runs(from, to, masks), soft_max);
+  with_views(output.shape, launch_on, &node.input(0), &output, mask ? &*mask : nullptr);
   return true;
 }
 

@@ -29,9 +29,9 @@ struct RowPiece {
   }
 };
 
-// Runs body(RunLength, team, RowPiece<Summary>) for every piece of every row of a shape.
+// Runs body(team, RowPiece<Summary>) for every piece of every row of a shape, which it reads `run_length` at a time.
 template <class Summary, class Body>
-void for_each_piece(Plan& plan, std::string_view name, const Extents& shape, bool long_runs, const Body& body) {
+void for_each_piece(Plan& plan, std::string_view name, const Extents& shape, int run_length, const Body& body) {
   constexpr int64_t held = Team::max_size * Team::held_runs * long_run;
   const int64_t width = shape[0], rows = shape[1] * shape[2] * shape[3];
   const bool is_cut = width >= 2 * held && rows < 4 * plan.caps().compute_units;
@@ -39,17 +39,16 @@ void for_each_piece(Plan& plan, std::string_view name, const Extents& shape, boo
   const auto count = static_cast<int>(ceil_div(width, length));
   Summary* summaries = is_cut ? plan.scratch<Summary>(count * rows) : nullptr;
   const Indexer pieces({count, shape[1], shape[2], shape[3]});
-  with_run_length(long_runs, [&](auto n) {
-    for (int turn = 0; turn < (is_cut ? 2 : 1); ++turn)
-      for_each_row(plan, name, count * rows, length / n, [=](const Team& team, int64_t index) SICKLE_INLINE_LAMBDA {
-        Coordinates start = pieces.element(index);
-        const auto number = static_cast<int>(start.i0);
-        start.i0 *= length;
-        body(n, team,
-             RowPiece<Summary>{start, sycl::min(length, width - start.i0), summaries + (index - number), number, count,
-                               turn == 0});
-      });
-  });
+  for (int turn = 0; turn < (is_cut ? 2 : 1); ++turn)
+    for_each_row(plan, name, count * rows, length / run_length,
+                 [=](const Team& team, int64_t index) SICKLE_INLINE_LAMBDA {
+                   Coordinates start = pieces.element(index);
+                   const auto number = static_cast<int>(start.i0);
+                   start.i0 *= length;
+                   [[clang::always_inline]] body(
+                       team, RowPiece<Summary>{start, sycl::min(length, width - start.i0), summaries + (index - number),
+                                               number, count, turn == 0});
+                 });
 }
 
 }  // namespace sickle

@@ -1,159 +1,32 @@
-// Mamba, RWKV, gated linear attention and the delta rule. In all of them each output channel has a state vector of its
-// own, which every token updates and then reads. A few lanes keep that vector in registers through a whole sequence.
-#include <bit>
+// Mamba, RWKV, gated linear attention and the delta rule, as rules for one scan.
 #include <initializer_list>
-#include <tuple>
 
 #include "kernels/activations.hpp"
 #include "kernels/ops.hpp"
-#include "kernels/runs.hpp"
+#include "kernels/scan.hpp"
 
 namespace sickle {
 namespace {
 
-// The op's output is [channels, heads, tokens, sequences], and then the states after the last few tokens, latest first.
-struct Recurrence {
-  Extents shape;  // of the first part
-  int64_t state_size;
-  int64_t snapshots = 1;
-  bool channels_first = false;  // in the states, which otherwise are [state_size, channels, heads, sequences]
-  Tensor initial;
-  bool keeps_start = false;  // the state that is output is the one before the first token
+using Vector = Scan::Vector;
 
-  [[nodiscard]] int64_t outputs() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
-  [[nodiscard]] int64_t sequence_state() const { return state_size * shape[0] * shape[1]; }
-};
+// A state decays by one factor, or by the exponential of a rate for each of its values.
+SICKLE_INLINE Vector decayed(const Vector& state, float factor) {
+  return zip<Scan::n>([=](float s) { return s * factor; }, state);
+}
 
-struct ScanLayout : Recurrence {
-  float* output;
-  int lanes;    // for each vector
-  bool packed;  // every vector is a whole number of aligned runs
-};
+SICKLE_INLINE Vector decayed(const Vector& state, const Vector& rate, float time = 1) {
+  return zip<Scan::n>([=](float s, float r) { return s * fast_exp(r * time); }, state, rate);
+}
 
-// A work-item's part in the scan of one channel: n values of every vector. Those past the end are zero.
-template <int n>
-class Scan {
- public:
-  using Vector = Run<n>;
+SICKLE_INLINE Vector plus_multiple(const Vector& state, const Vector& along, float amount) {
+  return zip<Scan::n>([=](float s, float value) { return s + value * amount; }, state, along);
+}
 
-  const int64_t channel, head, sequence;
-
-  // An idle work-item still takes part in the shuffles.
-  SICKLE_INLINE Scan(const Item& item, const ScanLayout& layout, const Coordinates& at, bool idle)
-      : channel(at.i0), head(at.i1), sequence(at.i2), item_(item), layout_(layout), idle_(idle) {}
-
-  // These two give a function from token to input, for tensors of [any, heads, tokens, sequences].
-  [[nodiscard]] SICKLE_INLINE auto vectors(const Tensor& tensor, int64_t of_head, int64_t of_sequence) const {
-    return [this, first = tensor.row(of_head, 0, of_sequence), step = tensor.strides[2],
-            is_scalar = tensor.shape[0] == 1](int64_t token) SICKLE_INLINE_LAMBDA {
-      const auto* row = reinterpret_cast<const float*>(first + token * step);
-      return is_scalar && layout_.state_size > 1 ? Vector{*row} : read(row, 1);
-    };
-  }
-
-  [[nodiscard]] SICKLE_INLINE auto scalars(const Tensor& tensor) const {
-    return [first = address(tensor, {tensor.shape[0] == 1 ? 0 : channel, head, 0, sequence}),
-            step = tensor.strides[2]](int64_t token) { return load<float>(first + token * step); };
-  }
-
-  [[nodiscard]] SICKLE_INLINE auto vectors(const Tensor& tensor) const { return vectors(tensor, head, sequence); }
-
-  [[nodiscard]] SICKLE_INLINE float dot(const Vector& a, const Vector& b) const {
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < n; ++i) sum += a[i] * b[i];
-#pragma unroll
-    for (int mask = 1; mask < sub_group_size; mask *= 2)
-      if (mask < layout_.lanes) sum += item_.from_lane_xor(sum, mask);
-    return sum;
-  }
-
-  // state * exp(rate * time), where a scalar rate is the vector's first value.
-  [[nodiscard]] SICKLE_INLINE Vector decayed(const Vector& state, const Vector& rate, bool is_scalar,
-                                             float time) const {
-    if (is_scalar) return zip<n>([factor = fast_exp(rate[0] * time)](float s) { return s * factor; }, state);
-    return zip<n>([=](float s, float r) { return s * fast_exp(r * time); }, state, rate);
-  }
-
-  // The state of sequence `source`, or zeros if there is none such.
-  [[nodiscard]] SICKLE_INLINE Vector initial(int64_t source) const {
-    if (source < 0 || source >= layout_.initial.shape[1]) return {};
-    return read(reinterpret_cast<const float*>(layout_.initial.row(source)) + state_offset(), state_step());
-  }
-
-  // Outputs advance(state, inputs(token)...) for each token.
-  template <class Advance, class... Inputs>
-  SICKLE_INLINE void run(Vector state, const Advance& advance, const Inputs&... inputs) const {
-    const auto [channels, heads, tokens, sequences] = layout_.shape;
-    const int64_t whole = layout_.sequence_state();
-    const int64_t snapshots = idle_ || layout_.keeps_start ? 0 : layout_.snapshots;
-    float* output = layout_.output + (sequence * tokens * heads + head) * channels + channel;
-    float* latest = layout_.output + layout_.outputs() + sequence * whole + state_offset();
-    if (!idle_ && layout_.keeps_start) write(latest, state_step(), state);
-    std::tuple next{inputs(0)...};
-    for (int64_t token = 0; token < tokens; ++token) {
-      // The next token's inputs load while this one's chain of shuffles runs.
-      const std::tuple now = next;
-      const int64_t age = tokens - 1 - token;
-      if (age > 0) next = {inputs(token + 1)...};
-      const float value =
-          std::apply([&](const auto&... each) SICKLE_INLINE_LAMBDA { return advance(state, each...); }, now);
-      if (!idle_ && column(0) == 0) output[token * heads * channels] = value;
-      if (age < snapshots) write(latest + age * sequences * whole, state_step(), state);
-    }
-  }
-
- private:
-  [[nodiscard]] SICKLE_INLINE int64_t state_step() const { return layout_.channels_first ? layout_.shape[0] : 1; }
-
-  [[nodiscard]] SICKLE_INLINE int64_t state_offset() const {
-    return head * layout_.shape[0] * layout_.state_size + channel * (layout_.channels_first ? 1 : layout_.state_size);
-  }
-
-  [[nodiscard]] SICKLE_INLINE int column(int i) const {
-    return (i / long_run * layout_.lanes + (item_.lane() & (layout_.lanes - 1))) * long_run + i % long_run;
-  }
-
-  [[nodiscard]] SICKLE_INLINE bool has(int i) const { return column(i) < static_cast<int>(layout_.state_size); }
-
-  [[nodiscard]] SICKLE_INLINE Vector read(const float* from, int64_t step) const {
-    Vector vector{};
-    with_run_length(layout_.packed && step == 1, [&](auto length) SICKLE_INLINE_LAMBDA {
-#pragma unroll
-      for (int i = 0; i < n; i += length)
-        if (has(i)) store(&vector[i], load<Run<length>>(from + column(i) * step));
-    });
-    return vector;
-  }
-
-  SICKLE_INLINE void write(float* to, int64_t step, const Vector& vector) const {
-    with_run_length(layout_.packed && step == 1, [&](auto length) SICKLE_INLINE_LAMBDA {
-#pragma unroll
-      for (int i = 0; i < n; i += length)
-        if (has(i)) store(to + column(i) * step, load<Run<length>>(&vector[i]));
-    });
-  }
-
-  const Item& item_;
-  const ScanLayout& layout_;
-  bool idle_;
-};
-
-template <int n, class Rule>
-bool launch_scan(Plan& plan, std::string_view name, ScanLayout layout, const Rule& rule) {
-  constexpr int group_size = 128;
-  const auto lanes = std::bit_ceil<uint64_t>(ceil_div(layout.state_size, n));
-  if (std::cmp_greater(lanes, plan.caps().sub_group_size)) return false;
-  layout.lanes = static_cast<int>(lanes);
-  const Extents channels{layout.shape[0], layout.shape[1], layout.shape[3], 1};
-  const int64_t count = channels[0] * channels[1] * channels[2];
-  launch<Bounds{group_size}>(
-      plan, name, {ceil_div(count * layout.lanes, group_size), group_size},
-      [=, indexer = Indexer(channels), shift = std::countr_zero(lanes)](const Item& item) {
-        const int64_t index = (int64_t{item.group()} * group_size + item.id()) >> shift;
-        rule(Scan<n>(item, layout, indexer.element(sycl::min(index, count - 1)), index >= count));
-      });
-  return true;
+// Calls use(std::true_type) if a tensor has one value for each head, and use(std::false_type) if it has a vector.
+template <class Use>
+bool with_is_scalar(const Tensor& rates, const Use& use) {
+  return rates.shape[0] == 1 ? use(std::true_type{}) : use(std::false_type{});
 }
 
 // Runs rule(Scan), which reads `vectors` as such.
@@ -177,7 +50,7 @@ bool scan_sequences(Plan& plan, const Node& node, const Recurrence& recurrence, 
   layout.packed = recurrence.state_size % long_run == 0 && recurrence.outputs() % long_run == 0 &&
                   is_packed(reshaped(output, {output.elements(), 1, 1, 1})) && is_packed(layout.initial) &&
                   std::ranges::all_of(vectors, is_packed);
-  return launch_scan<8>(plan, name_of(node.op), layout, rule) || launch_scan<16>(plan, name_of(node.op), layout, rule);
+  return launch_scan(plan, name_of(node.op), layout, rule);
 }
 
 // A tensor of [any, heads] as an input that every token and sequence shares.
@@ -197,19 +70,25 @@ bool plan_ssm_scan(Plan& plan, const Node& node) {
   const Tensor& ids = node.input(6);
   if (ids.type != Type::i32 || b.shape[1] == 0 || x.shape[1] % b.shape[1] != 0) return false;
   const Divisor heads_per_group(x.shape[1] / b.shape[1]);
-  const Recurrence recurrence{x.shape, b.shape[0], node.parameters<int32_t>(), false, node.input(0)};
-  return scan_sequences(plan, node, recurrence, {a, b, c}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
-    const Run<n> rate = scan.vectors(a)(0);
-    const auto advance = [&](Run<n>& state, float input, float raw_time, const Run<n>& into,
-                             const Run<n>& out_of) SICKLE_INLINE_LAMBDA {
-      const float time = softplus(raw_time);
-      state = zip<n>([amount = input * time](float s, float weight) { return s + weight * amount; },
-                     scan.decayed(state, rate, a.shape[0] == 1, time), into);
-      return scan.dot(state, out_of);
-    };
-    const int64_t group = scan.head / heads_per_group;
-    scan.run(scan.initial(ids.at<int32_t>(scan.sequence)), advance, scan.scalars(x), scan.scalars(dt),
-             scan.vectors(b, group, scan.sequence), scan.vectors(c, group, scan.sequence));
+  const Recurrence recurrence{.shape = x.shape,
+                              .state_size = b.shape[0],
+                              .snapshots = node.parameters<int32_t>(),
+                              .initial = node.input(0),
+                              .sharing_heads = heads_per_group.value()};
+  return with_is_scalar(a, [&]<bool is_scalar>(std::bool_constant<is_scalar>) {
+    return scan_sequences(plan, node, recurrence, {a, b, c}, [=](const Scan& scan) SICKLE_INLINE_LAMBDA {
+      const Vector rate = is_scalar ? Vector{scan.scalars(a)(0)} : scan.vectors(a)(0);
+      const auto advance = [&](Vector& state, float input, float time, const Vector& into,
+                               const Vector& out_of) SICKLE_INLINE_LAMBDA {
+        state = is_scalar ? decayed(state, fast_exp(rate[0] * time)) : decayed(state, rate, time);
+        state = plus_multiple(state, into, input * time);
+        return Scan::share(state, out_of);
+      };
+      const int64_t group = scan.head / heads_per_group;
+      scan.run(scan.initial(ids.at<int32_t>(scan.sequence)), advance, scan.scalars(x),
+               scan.scalars(dt, [](float raw) { return softplus(raw); }), scan.vectors(b, group, scan.sequence),
+               scan.vectors(c, group, scan.sequence));
+    });
   });
 }
 
@@ -243,30 +122,37 @@ bool plan_gated_delta_net(Plan& plan, const Node& node) {
     return false;
   const Recurrence recurrence{v.shape, size,          parameters.snapshots,
                               false,   node.input(5), parameters.keeps_replayed_state != 0};
-  return scan_sequences(
-      plan, node, recurrence, {q, k, gate, old_k, old_gate}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
-        const auto advance = [&](Run<n>& state, const Run<n>& query, const Run<n>& key, const Run<n>& rate, float value,
-                                 float strength) SICKLE_INLINE_LAMBDA {
-          state = scan.decayed(state, rate, gate.shape[0] == 1, 1);
-          const float correction = (value - scan.dot(state, key)) * strength;
-          state = zip<n>([=](float s, float along) { return s + along * correction; }, state, key);
-          return scan.dot(state, query) * scale;
-        };
-        // Shared heads take turns, while shared sequences come in blocks.
-        const auto shared = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
-          return scan.vectors(tensor, scan.head % tensor.shape[1], scan.sequence * tensor.shape[3] / v.shape[3]);
-        };
-        Run<n> state = scan.initial(scan.sequence);
-        // The lanes of several sequences shuffle together, so all go through every pending token.
-        for (int token = 0; token < pending; ++token) {
-          const Run<n> key = shared(old_k)(token);
-          Run<n> replayed = state;
-          advance(replayed, key, key, scan.vectors(old_gate)(token), scan.scalars(old_v)(token),
-                  scan.scalars(old_beta)(pending + token));
-          if (token < reinterpret_cast<const int32_t*>(replays.data)[scan.sequence]) state = replayed;
-        }
-        scan.run(state, advance, shared(q), shared(k), scan.vectors(gate), scan.scalars(v), scan.scalars(beta));
-      });
+  return with_is_scalar(gate, [&]<bool is_scalar>(std::bool_constant<is_scalar>) {
+    const auto rule = [=](const Scan& scan) SICKLE_INLINE_LAMBDA {
+      const auto advance = [&](Vector& state, const Vector& query, const Vector& key, const auto& decay, float value,
+                               float strength) SICKLE_INLINE_LAMBDA {
+        state = decayed(state, decay);
+        state = plus_multiple(state, key, (value - scan.dot(state, key)) * strength);
+        return Scan::share(state, query) * scale;
+      };
+      // Shared heads take turns, while shared sequences come in blocks.
+      const auto shared = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
+        return scan.vectors(tensor, scan.head % tensor.shape[1], scan.sequence * tensor.shape[3] / v.shape[3]);
+      };
+      const auto decays = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
+        if constexpr (is_scalar)
+          return scan.scalars(tensor, [](float rate) { return fast_exp(rate); });
+        else
+          return scan.vectors(tensor);
+      };
+      Vector state = scan.initial(scan.sequence);
+      const int replayed =
+          pending > 0 ? sycl::min(pending, reinterpret_cast<const int32_t*>(replays.data)[scan.sequence]) : 0;
+#pragma nounroll
+      for (int token = 0; token < replayed; ++token) {
+        const Vector key = shared(old_k)(token);
+        advance(state, key, key, decays(old_gate)(token), scan.scalars(old_v)(token),
+                scan.scalars(old_beta)(pending + token));
+      }
+      scan.run(state, advance, shared(q), shared(k), decays(gate), scan.scalars(v), scan.scalars(beta));
+    };
+    return scan_sequences(plan, node, recurrence, {q, k, gate, old_k, old_gate}, rule);
+  });
 }
 
 // RWKV and gated linear attention take dense inputs with the sequences end to end. Their last input is the state.
@@ -291,9 +177,8 @@ struct LinearAttention {
   }
 };
 
-template <int n>
-SICKLE_INLINE Run<n> remembered(const Run<n>& state, const Run<n>& decay, const Run<n>& key, float value) {
-  return zip<n>([=](float s, float kept, float along) { return s * kept + along * value; }, state, decay, key);
+SICKLE_INLINE Vector remembered(const Vector& state, const Vector& decay, const Vector& key, float value) {
+  return zip<Scan::n>([=](float s, float kept, float along) { return s * kept + along * value; }, state, decay, key);
 }
 
 bool plan_gated_linear_attn(Plan& plan, const Node& node) {
@@ -301,11 +186,11 @@ bool plan_gated_linear_attn(Plan& plan, const Node& node) {
   if (!op) return false;
   const auto& [k, v, q, g] = op->inputs;
   const auto scale = node.parameters<float>();
-  return scan_sequences(plan, node, op->recurrence, {k, q, g}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
-    const auto advance = [&](Run<n>& state, const Run<n>& key, float value, const Run<n>& query, const Run<n>& decay)
+  return scan_sequences(plan, node, op->recurrence, {k, q, g}, [=](const Scan& scan) SICKLE_INLINE_LAMBDA {
+    const auto advance = [&](Vector& state, const Vector& key, float value, const Vector& query, const Vector& decay)
                              SICKLE_INLINE_LAMBDA {
                                state = remembered(state, decay, key, value);
-                               return scan.dot(state, query) * scale;
+                               return Scan::share(state, query) * scale;
                              };
     scan.run(scan.initial(scan.sequence), advance, scan.vectors(k), scan.scalars(v), scan.vectors(q), scan.vectors(g));
   });
@@ -318,14 +203,14 @@ bool plan_rwkv_wkv6(Plan& plan, const Node& node) {
   if (!op || !node.input(3).is_dense() || node.input(3).elements() != keys[0] * keys[1]) return false;
   const auto& [k, v, r, w] = op->inputs;
   const Tensor u = for_every_token(reshaped(node.input(3), {keys[0], keys[1], 1, 1}));
-  return scan_sequences(plan, node, op->recurrence, {k, r, w, u}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
-    const Run<n> bonus = scan.vectors(u)(0);
-    const auto advance = [&](Run<n>& state, const Run<n>& key, float value, const Run<n>& receptance,
-                             const Run<n>& decay) SICKLE_INLINE_LAMBDA {
-      const Run<n> seen =
-          zip<n>([=](float s, float extra, float along) { return s + extra * along * value; }, state, bonus, key);
+  return scan_sequences(plan, node, op->recurrence, {k, r, w, u}, [=](const Scan& scan) SICKLE_INLINE_LAMBDA {
+    const Vector bonus = scan.vectors(u)(0);
+    const auto advance = [&](Vector& state, const Vector& key, float value, const Vector& receptance,
+                             const Vector& decay) SICKLE_INLINE_LAMBDA {
+      const Vector seen =
+          zip<Scan::n>([=](float s, float extra, float along) { return s + extra * along * value; }, state, bonus, key);
       state = remembered(state, decay, key, value);
-      return scan.dot(seen, receptance);
+      return Scan::share(seen, receptance);
     };
     scan.run(scan.initial(scan.sequence), advance, scan.vectors(k), scan.scalars(v), scan.vectors(r), scan.vectors(w));
   });
@@ -336,53 +221,59 @@ bool plan_rwkv_wkv7(Plan& plan, const Node& node) {
   const auto op = LinearAttention<6>::of(node, {0, 1, 2, 3, 4, 5}, 6, false);
   if (!op) return false;
   const auto& [r, w, k, v, a, b] = op->inputs;
-  return scan_sequences(
-      plan, node, op->recurrence, {r, w, k, a, b}, [=]<int n>(const Scan<n>& scan) SICKLE_INLINE_LAMBDA {
-        const auto advance = [&](Run<n>& state, const Run<n>& receptance, const Run<n>& decay, const Run<n>& key,
-                                 float value, const Run<n>& out_of, const Run<n>& into) SICKLE_INLINE_LAMBDA {
-          state = zip<n>([held = scan.dot(state, out_of)](float s, float along) { return s + along * held; },
-                         remembered(state, decay, key, value), into);
-          return scan.dot(state, receptance);
-        };
-        scan.run(scan.initial(scan.sequence), advance, scan.vectors(r), scan.vectors(w), scan.vectors(k),
-                 scan.scalars(v), scan.vectors(a), scan.vectors(b));
-      });
+  return scan_sequences(plan, node, op->recurrence, {r, w, k, a, b}, [=](const Scan& scan) SICKLE_INLINE_LAMBDA {
+    const auto advance = [&](Vector& state, const Vector& receptance, const Vector& decay, const Vector& key,
+                             float value, const Vector& out_of, const Vector& into) SICKLE_INLINE_LAMBDA {
+      state = plus_multiple(remembered(state, decay, key, value), into, scan.dot(state, out_of));
+      return Scan::share(state, receptance);
+    };
+    scan.run(scan.initial(scan.sequence), advance, scan.vectors(r), scan.vectors(w), scan.vectors(k), scan.scalars(v),
+             scan.vectors(a), scan.vectors(b));
+  });
 }
 
-// Forward substitution, which the chunked delta rule needs. A work-item solves for one column, several rows at a time
-// so that its loads do not wait for each other.
+// Forward substitution, which the chunked delta rule needs. A few lanes solve for one column, a block of rows at a time
+// so that their loads do not wait for each other.
 bool plan_solve_tri(Plan& plan, const Node& node) {
-  constexpr int block = 8;
+  constexpr int block = 8, group_size = 128;
   const Tensor& a = node.input(0);
   const Tensor& b = node.input(1);
   const Tensor& x = node.output;
-  if (!are_f32(a, b, x)) return false;
-  const int64_t size = x.shape[1];
-  for_each(plan, "solve_tri", x.elements() / size,
-           [=, indexer = Indexer({x.shape[0], 1, x.shape[2], x.shape[3]})](int64_t index) {
-             const Coordinates at = indexer.element(index);
-             for (int64_t first = 0; first < size; first += block) {
-               const auto row = [&](int i) { return sycl::min(first + i, size - 1); };
-               const auto factor = [&](int i, int64_t known) { return a.at<float>(known, row(i), at.i2, at.i3); };
-               Run<block> rest;
+  if (!are_f32(a, b, x) || x.shape[1] > INT32_MAX - block) return false;
+  const auto size = static_cast<int>(x.shape[1]);
+  const int64_t columns = x.elements() / size;
+  const Indexer indexer({x.shape[0], 1, x.shape[2], x.shape[3]});
+  const Grid grid{ceil_div(columns * block, group_size), group_size};
+  for_each_group<Bounds{group_size, 4}>(plan, "solve_tri", grid, [=](const Item& item, int64_t group) {
+    const int64_t column = (group * group_size + item.id()) / block;
+    const Coordinates at = indexer.element(sycl::min(column, columns - 1));
+    const int lane = item.id() % block;
+    for (int first = 0; first < size; first += block) {
+      const auto row = [&](int i) { return sycl::min(first + i, size - 1); };
+      const auto factor = [&](int i, int known) { return a.at<float>(known, row(i), at.i2, at.i3); };
+      // A lane has one row of the block's triangle, and reads back only the solutions that it wrote.
+      Run<block> triangle;
 #pragma unroll
-               for (int i = 0; i < block; ++i) rest[i] = b.at<float>(at.i0, row(i), at.i2, at.i3);
-               for (int64_t known = 0; known < first; ++known) {
-                 const float value = x.at<float>(at.i0, known, at.i2, at.i3);
+      for (int j = 0; j < block; ++j) triangle[j] = factor(lane, row(j));
+      const float inverse = 1 / factor(lane, row(lane));
+      float rest = b.at<float>(at.i0, row(lane), at.i2, at.i3);
+      Run<block> sums{};
+#pragma unroll 2
+      for (int known = lane; known < first; known += block) {
+        const float value = x.at<float>(at.i0, known, at.i2, at.i3);
 #pragma unroll
-                 for (int i = 0; i < block; ++i) rest[i] -= factor(i, known) * value;
-               }
+        for (int i = 0; i < block; ++i) sums[i] += factor(i, known) * value;
+      }
 #pragma unroll
-               for (int i = 0; i < block; ++i) {
+      for (int i = 0; i < block; ++i)
+        if (const float sum = item.reduce_lanes<block>(sums[i], Sum{}); i == lane) rest -= sum;
 #pragma unroll
-                 for (int j = 0; j < i; ++j) rest[i] -= factor(i, row(j)) * rest[j];
-                 rest[i] /= factor(i, row(i));
-               }
-#pragma unroll
-               for (int i = 0; i < block; ++i)
-                 if (first + i < size) x.at<float>(at.i0, first + i, at.i2, at.i3) = rest[i];
-             }
-           });
+      for (int j = 0; j < block - 1; ++j)
+        if (const float solved = item.from_lane(rest * inverse, item.lane() - lane + j); j < lane)
+          rest -= triangle[j] * solved;
+      if (column < columns && first + lane < size) x.at<float>(at.i0, first + lane, at.i2, at.i3) = rest * inverse;
+    }
+  });
   return true;
 }
 

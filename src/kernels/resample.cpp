@@ -1,8 +1,9 @@
 // Pooling and interpolation.
 #include <limits>
 
+#include "formats/any_type.hpp"
 #include "kernels/ops.hpp"
-#include "kernels/runs.hpp"
+#include "kernels/teams.hpp"
 #include "kernels/window.hpp"
 
 namespace sickle {
@@ -55,16 +56,47 @@ struct Pool {
     });
     return seen;
   }
+
+  // The same of an F32 image, without the peak's place, by a team that lies along the window's rows.
+  [[nodiscard]] SICKLE_INLINE Window wide_window(const Team& team, const Coordinates& at) const {
+    const int first = sycl::max(x.sample(at.i0, 0), 0);
+    const int end = sycl::min(x.sample(at.i0, x.taps), static_cast<int>(x.length));
+    Window seen;
+    y.for_each_tap(at.i1, [&](int sample_y, int) {
+      seen.samples += sycl::max(end - first, 0);
+#pragma unroll 4
+      for (int sample_x = first + team.rank(); sample_x < end; sample_x += team.size()) {
+        const float value = image.at<float>(sample_x, sample_y, at.i2, at.i3);
+        seen.sum += value;
+        seen.peak = sycl::fmax(seen.peak, value);
+      }
+    });
+    if (kind == PoolKind::maximum)
+      seen.peak = team.reduce(seen.peak, Max{});
+    else
+      seen.sum = team.reduce(seen.sum, Sum{});
+    return seen;
+  }
 };
 
 // ggml counts the padding in an average of two dimensions, but not of one.
 bool pool_windows(Plan& plan, const Node& node, const Pool& pool) {
   if (!pool.is_valid() || !are_float(node.output)) return false;
-  generate(plan, name_of(node.op), node.output, [pool, counts_padding = node.op == Op::pool_2d](const Coordinates& at) {
-    const Pool::Window window = pool.window(at);
+  const auto result = [pool, counts_padding = node.op == Op::pool_2d](const Pool::Window& window) {
     if (pool.kind == PoolKind::maximum) return window.peak;
     return window.sum / (counts_padding ? pool.area() : static_cast<float>(sycl::max(window.samples, 1)));
-  });
+  };
+  const Tensor& output = node.output;
+  if (pool.x.taps < plan.caps().sub_group_size || !are_f32(pool.image)) {
+    generate(plan, name_of(node.op), output, [=](const Coordinates& at) { return result(pool.window(at)); });
+    return true;
+  }
+  for_each_row(plan, name_of(node.op), output.elements(), pool.x.taps,
+               [=, places = Indexer(output.shape)](const Team& team, int64_t index) {
+                 const Coordinates at = places.element(index);
+                 const float value = result(pool.wide_window(team, at));
+                 if (team.leads()) store_float(address(output, at), output.type, value);
+               });
   return true;
 }
 
@@ -155,6 +187,7 @@ struct Scaling {
   }
 };
 
+template <class F>
 struct Upscaling {
   Tensor image;
   Scaling x, y, z, w;
@@ -162,7 +195,7 @@ struct Upscaling {
   // A function from (column, row) to pixel, in the plane that an output comes from.
   [[nodiscard]] SICKLE_INLINE auto plane(const Coordinates& at) const {
     return [this, start = image.row(0, z.nearest(at.i2), w.nearest(at.i3))](int column, int row) SICKLE_INLINE_LAMBDA {
-      return load_float(start + column * image.strides[0] + row * image.strides[1], image.type);
+      return load_float(start + column * image.strides[0] + row * image.strides[1], F::type);
     };
   }
 
@@ -171,11 +204,11 @@ struct Upscaling {
     generate_runs(plan, "upscale", output, true,
                   [*this]<int n>(RunLength<n>, const Coordinates& at) SICKLE_INLINE_LAMBDA {
                     const auto pixel = plane(at);
-                    const auto down = y.interpolator<filter>(at.i1);
+                    const auto down = y.template interpolator<filter>(at.i1);
                     Run<n> run;
 #pragma unroll
                     for (int i = 0; i < n; ++i) {
-                      const auto across = x.interpolator<filter>(at.i0 + i);
+                      const auto across = x.template interpolator<filter>(at.i0 + i);
                       run[i] = down([&](int row) { return across([&](int column) { return pixel(column, row); }); });
                     }
                     return run;
@@ -206,16 +239,17 @@ bool plan_upscale(Plan& plan, const Node& node) {
     const int ends = how.align_corners && d < 2 && from > 1 && to > 1 ? 1 : 0;
     return Scaling{from, static_cast<float>(to - ends) / static_cast<float>(from - ends), how.align_corners ? 0 : 0.5f};
   };
-  const Upscaling upscaling{image, scaling(0), scaling(1), scaling(2), scaling(3)};
-  if (how.antialias)
-    upscaling.antialias(plan, node.output);
-  else if (how.filter == Filter::nearest)
-    upscaling.interpolate<Filter::nearest>(plan, node.output);
-  else if (how.filter == Filter::bilinear)
-    upscaling.interpolate<Filter::bilinear>(plan, node.output);
-  else
-    upscaling.interpolate<Filter::bicubic>(plan, node.output);
-  return true;
+  return FloatFormats::visit(image.type, [&]<class F>(F) {
+    const Upscaling<F> upscaling{image, scaling(0), scaling(1), scaling(2), scaling(3)};
+    if (how.antialias)
+      upscaling.antialias(plan, node.output);
+    else if (how.filter == Filter::nearest)
+      upscaling.template interpolate<Filter::nearest>(plan, node.output);
+    else if (how.filter == Filter::bilinear)
+      upscaling.template interpolate<Filter::bilinear>(plan, node.output);
+    else
+      upscaling.template interpolate<Filter::bicubic>(plan, node.output);
+  });
 }
 
 constexpr OpRow rows[] = {

@@ -2,6 +2,7 @@
 #include "kernels/sum.hpp"
 
 #include "kernels/ops.hpp"
+#include "kernels/packed_view.hpp"
 
 namespace sickle {
 namespace {
@@ -24,31 +25,36 @@ SICKLE_INLINE float sum_of(RunLength<n>, const Team& team, const FloatRow& row, 
 bool plan_sum_rows(Plan& plan, const Node& node) {
   const Tensor& input = node.input(0);
   if (!are_float(input, node.output)) return false;
-  const FloatView from(input);
   const FloatView to(node.output);
   const int64_t width = input.shape[0];
   const float divisor = node.op == Op::mean ? static_cast<float>(width) : 1;
-  for_each_row(plan, name_of(node.op), input.shape, from.has_long_runs(),
-               [=](auto n, const Team& team, const Coordinates& at) {
-                 const float sum = sum_of(n, team, from.from(at), width);
-                 if (team.leads()) to.from(at).write<1>(0, {sum / divisor});
-               });
+  const auto launch_on = [&, rows = Indexer(input.shape)](auto n, auto from) {
+    for_each_row(plan, name_of(node.op), input.rows(), width / n, [=](const Team& team, int64_t row) {
+      const Coordinates at = rows.row(row);
+      const float sum = sum_of(n, team, from.from(at), width);
+      if (team.leads()) to.from(at).write<1>(0, {sum / divisor});
+    });
+  };
+  with_views(input.shape, launch_on, &input);
   return true;
 }
 
 bool plan_total(Plan& plan, const Node& node) {
-  const Tensor& input = node.input(0);
+  Tensor input = node.input(0);
   if (!are_float(input, node.output)) return false;
-  const FloatView from(input);
-  with_run_length(from.has_long_runs(), [&](auto n) {
+  if (input.is_dense()) input = reshaped(input, {input.elements(), 1, 1, 1});
+  const auto finish = [output = node.output](float sum) { store_float(output.data, output.type, sum); };
+  if (input.rows() == 1 && PackedView::suits(&input, input.shape)) {
+    const auto* runs = reinterpret_cast<const Run<long_run>*>(input.data);
     sum_terms(
-        plan, "sum", input.elements() / n,
-        [from, indexer = Indexer(input.shape)](int64_t i) {
-          constexpr int length = decltype(n)::value;
-          return sum_of(from.from(indexer.element(i * length)).template read<length>());
-        },
-        [output = node.output](float sum) { store_float(output.data, output.type, sum); });
-  });
+        plan, "sum", input.elements() / long_run, [runs](int64_t i) { return sum_of(load<Run<long_run>>(runs + i)); },
+        finish);
+  } else {
+    const auto value = [input, indexer = Indexer(input.shape)](int64_t i) {
+      return load_float(address(input, indexer.element(i)), input.type);
+    };
+    sum_terms(plan, "sum", input.elements(), value, finish);
+  }
   return true;
 }
 
@@ -68,18 +74,16 @@ bool plan_count_equal(Plan& plan, const Node& node) {
 
 // Where rows are too few to fill the device they are cut into pieces, and a first launch sums each piece.
 bool plan_cumsum(Plan& plan, const Node& node) {
-  constexpr int64_t min_piece = 4096;
+  constexpr int64_t min_piece = 8192;
   const Tensor& output = node.output;
   if (!are_float(node.input(0), output)) return false;
-  const FloatView from(node.input(0));
-  const FloatView to(output);
   const int64_t width = output.shape[0];
   const int64_t piece = round_up(ceil_div(width, ceil_div(4 * plan.caps().compute_units, output.rows())), min_piece);
   const int64_t pieces = ceil_div(width, piece);
   const int64_t count = pieces * output.rows();
   const Indexer indexer({pieces, output.shape[1], output.shape[2], output.shape[3]});
   float* totals = pieces > 1 ? plan.scratch<float>(count) : nullptr;
-  with_run_length(have_long_runs(from, to), [&]<int n>(RunLength<n> run_length) {
+  const auto launch_on = [&]<int n>(RunLength<n> run_length, auto from, auto to) {
     if (pieces > 1) {
       for_each_row(plan, "cumsum_pieces", count, piece / n, [=](const Team& team, int64_t index) {
         Coordinates at = indexer.element(index);
@@ -109,7 +113,8 @@ bool plan_cumsum(Plan& plan, const Node& node) {
         carried += scan.total;
       }
     });
-  });
+  };
+  with_views(output.shape, launch_on, &node.input(0), &output);
   return true;
 }
 

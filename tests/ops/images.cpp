@@ -175,6 +175,17 @@ TEST(Resampling, PoolsAndTheirGradients) {
   }
 }
 
+TEST(Resampling, PoolsWideWindows) {
+  for (const ggml_op_pool kind : {GGML_OP_POOL_MAX, GGML_OP_POOL_AVG}) {
+    EXPECT_TRUE(always_matches_cpu(6, [&](Builder& g) {
+      const int taps = small(g, 32, 300), stride = small(g, 1, 200), padding = small(g, 0, 9);
+      ggml_tensor* image = whole_numbers(g, GGML_TYPE_F32, {taps + small(g, 0, 500), 5, 2});
+      g.output(ggml_pool_1d(g, image, kind, taps, stride, padding));
+      return ggml_pool_2d(g, image, kind, taps, 3, stride, 2, static_cast<float>(padding), 1);
+    }));
+  }
+}
+
 TEST(Resampling, InterpolatesUpAndDown) {
   constexpr uint32_t bilinear = GGML_SCALE_MODE_BILINEAR;
   constexpr uint32_t bicubic = GGML_SCALE_MODE_BICUBIC;

@@ -1,6 +1,9 @@
 // Convolutions, and the unfolding of images into columns that turns them into matrix products.
 #include "kernels/convolution/convolution.hpp"
 
+#include <numeric>
+
+#include "formats/any_type.hpp"
 #include "kernels/ops.hpp"
 
 namespace sickle {
@@ -88,25 +91,45 @@ bool plan_im2col_3d(Plan& plan, const Node& node) {
                 Volume::of(image, 3, parameters.channels), node.output);
 }
 
+// Fills `output` with the runs that compute(Coordinates, count) gives, which lie along dimension 1 or 2.
+// They share their loops over a window, and their loads are in flight together.
+template <class Compute>
+void generate_along(Plan& plan, std::string_view name, const Tensor& output, int dimension, const Compute& compute) {
+  Extents runs = output.shape;
+  runs[dimension] = ceil_div(runs[dimension], long_run);
+  const int64_t extent = output.shape[dimension], stride = output.strides[dimension];
+  for_each(plan, name, runs[0] * runs[1] * runs[2] * runs[3], [=, places = Indexer(runs)](int64_t index) {
+    Coordinates at = places.element(index);
+    const int64_t first = long_run * (dimension == 1 ? at.i1 : at.i2);
+    at = dimension == 1 ? Coordinates{at.i0, first, at.i2, at.i3} : Coordinates{at.i0, at.i1, first, at.i3};
+    const auto count = static_cast<int>(std::min<int64_t>(extent - first, long_run));
+    store_strided_run<long_run>(address(output, at), output.type, stride, compute(at, count), count);
+  });
+}
+
 // The transpose of unfolding, in one or two dimensions: each sample gathers what was copied from it.
 bool fold(Plan& plan, std::string_view name, const Patches& patches, const Tensor& columns, const Tensor& image) {
   if (!are_float(image) || !image.is_dense() || !holds_patches(columns, patches)) return false;
   const WindowAxis& x = patches.x;
   const WindowAxis& y = patches.y;
   if (!x.is_reversible() || !y.is_reversible()) return false;
-  const FloatRow values{columns.data, columns.block_bytes, columns.type};
-  generate(plan, name, reshaped(image, {x.length, y.length, patches.channels, patches.images}),
-           [=, size = patches.size()](const Coordinates& at) {
-             float sum = 0;
-             y.for_each_cover(at.i1, [&](int position_y, int tap_y) {
-               x.for_each_cover(at.i0, [&](int position_x, int tap_x) {
-                 const int64_t patch = (at.i3 * y.positions + position_y) * x.positions + position_x;
-                 sum += values[patch * size + (at.i2 * y.taps + tap_y) * x.taps + tap_x];
-               });
-             });
-             return sum;
-           });
-  return true;
+  const Tensor planes = reshaped(image, {x.length, y.length, patches.channels, patches.images});
+  return FloatFormats::visit(columns.type, [&]<class F>(F) {
+    const auto* values = reinterpret_cast<const F::Element*>(columns.data);
+    generate_along(plan, name, planes, 2,
+                   [=, size = patches.size(), taps = x.taps * y.taps](const Coordinates& at, int count) {
+                     Run<long_run> sums{};
+                     y.for_each_cover(at.i1, [&](int position_y, int tap_y) {
+                       x.for_each_cover(at.i0, [&](int position_x, int tap_x) {
+                         const int64_t patch = (at.i3 * y.positions + position_y) * x.positions + position_x;
+                         const auto* first = values + patch * size + at.i2 * taps + tap_y * x.taps + tap_x;
+#pragma unroll
+                         for (int i = 0; i < long_run; ++i) sums[i] += F::widen(first[sycl::min(i, count - 1) * taps]);
+                       });
+                     });
+                     return sums;
+                   });
+  });
 }
 
 bool plan_im2col_back(Plan& plan, const Node& node) {
@@ -203,21 +226,32 @@ bool plan_conv_depthwise(Plan& plan, const Node& node) {
   const bool channels_first = output.strides[2] < output.strides[0];
   if (channels_first)
     for (Extents* order : {&output.shape, &output.strides}) std::rotate(order->begin(), &(*order)[2], &(*order)[3]);
-  generate(plan, "conv_2d_dw", output, [=](Coordinates at) {
-    if (channels_first) at = {at.i1, at.i2, at.i0, at.i3};
-    float sum = 0;
-    y.for_each_tap(at.i1, [&](int sample_y, int tap_y) {
+  return FloatFormats::visit(image.type, [&]<class F>(F) {
+    generate_along(plan, "conv_2d_dw", output, channels_first ? 2 : 1, [=](Coordinates at, int /*count*/) {
+      if (channels_first) at = {at.i1, at.i2, at.i0, at.i3};
+      Run<long_run> sums{};
       x.for_each_tap(at.i0, [&](int sample_x, int tap_x) {
-        sum += load_float(address(filters, {tap_x, tap_y, 0, at.i2}), filters.type) *
-               load_float(address(image, {sample_x, sample_y, at.i2, at.i3}), image.type);
+        const std::byte* column = address(image, {sample_x, 0, at.i2, at.i3});
+        const std::byte* weights = address(filters, {tap_x, 0, 0, at.i2});
+        for (int tap_y = 0; tap_y < static_cast<int>(y.taps); ++tap_y, weights += filters.strides[1]) {
+          Run<long_run> samples;
+#pragma unroll
+          for (int i = 0; i < long_run; ++i) {
+            const int sample_y = y.sample(sycl::min(at.i1 + i, y.positions - 1), tap_y);
+            samples[i] = y.has(sample_y) ? load_float(column + sample_y * image.strides[1], F::type) : 0;
+          }
+          const float weight = load_float(weights, filters.type);
+#pragma unroll
+          for (int i = 0; i < long_run; ++i) sums[i] += weight * samples[i];
+        }
       });
+      return sums;
     });
-    return sum;
   });
-  return true;
 }
 
-// Mamba's depthwise convolution along time, which also transposes. Lanes lie along time, so that they read together.
+// Mamba's depthwise convolution along time, which also transposes. Lanes lie along time, so that they read together,
+// and a few along the channels, so that they write whole sectors.
 bool plan_ssm_conv(Plan& plan, const Node& node) {
   const Tensor& signal = node.input(0);
   const Tensor& filters = node.input(1);
@@ -225,9 +259,11 @@ bool plan_ssm_conv(Plan& plan, const Node& node) {
   const FloatView to(node.output);
   const Extents& shape = node.output.shape;
   with_run_length(to.has_long_runs(), [&](auto n) {
-    const Indexer indexer({shape[1], shape[0] / n, shape[2], 1});
+    const int64_t across = std::gcd(shape[0] / n, 4);
+    const Indexer indexer({across, shape[1], shape[0] / n / across, shape[2]});
     for_each(plan, "ssm_conv", node.output.elements() / n, [=](int64_t index) {
-      const Coordinates at = indexer.element(index);
+      const auto [near, time, far, sequence] = indexer.element(index);
+      const Coordinates at{time, far * across + near, sequence};
       constexpr int channels = decltype(n)::value;
       const int64_t first = at.i1 * channels;
       Run<channels> sums{};
