@@ -49,7 +49,7 @@ def run_speed(options: argparse.Namespace) -> bool:
     rows = [row.resized(options.shape) for row in selected(options.rows, offered).values()]
     _, compared = backends(options)
     files = generate.provide((model for row in rows for model in row.models), options.models)
-    ceilings = report.Ceilings(options.bandwidth, options.matrix_rate)
+    ceilings = speed.ceilings_of(compared["sickle"])
     results = report.Report(compared["sickle"].label, compared["peer"].label, ceilings)
     order = [row.name for row in rows]
     print(report.table(report.HEADINGS), flush=True)
@@ -126,8 +126,6 @@ def parser() -> argparse.ArgumentParser:
     add("--sets", type=str.lower, nargs="+", choices=SETS, default=["core"], help="the sets of rows to choose from")
     add("--rounds", type=positive, default=3, help="turns that each backend takes; the median counts")
     add("--repetitions", type=positive, default=3, help="runs that llama-bench averages in a turn")
-    add("--bandwidth", type=float, metavar="GB/S", help="the card's memory bandwidth")
-    add("--matrix-rate", type=float, metavar="TFLOP/S", help="the card's matrix rate")
 
     add = command("accuracy", "compare both with ggml's CPU backend", comparing, shaping, writing).add_argument
     add("ggufs", type=Path, nargs="*", help="models to score before the timed ones, which are cut to four layers")

@@ -1,13 +1,26 @@
 """Times rows with each backend in turn."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bench.hosts import Backend, HostError
 from bench.models import Model
-from bench.report import Timing
+from bench.report import Ceilings, Timing
 from bench.workloads.row import Row, Turn
+
+
+def ceilings_of(sickle: Backend) -> Ceilings:
+    """What `sickle check` measures, if that command lies beside the plugin as it does in a bundle."""
+    if not sickle.plugin or not sickle.plugin.with_name("sickle").is_file():
+        return Ceilings(None, None)
+    check = replace(sickle, programs=sickle.plugin.parent).execute(
+        "sickle", "check", "--json", "--device", sickle.device
+    )
+    [device] = json.loads(check.stdout)["devices"]
+    return Ceilings(device["bandwidth_gb_s"], device["matrix_tflop_s"])
 
 
 def take_turn(turn: Turn, rows: list[Row]) -> Mapping[Row, float]:

@@ -7,6 +7,9 @@ choose_host
 plugins=$(mktemp -d)
 trap 'rm -r "$plugins"' EXIT
 OUT=$plugins "$checkout/tools/plugin.sh"
+choose_present_targets
+build_targets sickle_command
+ln --symbolic "$build/bin/sickle" "$plugins"
 
 cd "$checkout"
 python -m bench speed --hosts "$host/bin" --sickle "$plugins/libggml-sycl.so" --peer "${PEER:-cpu}" --rows="${ROWS:-}" "$@"

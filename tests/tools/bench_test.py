@@ -50,6 +50,15 @@ class Bench(unittest.TestCase):
             with self.subTest(row.name):
                 self.assertGreaterEqual(row.measure(turn, [row])[row], 1)
 
+    def test_ceilings_come_from_the_command_beside_the_plugin(self) -> None:
+        sickle = replace(CPU, plugin=self.folder / "libggml-sycl.so", device="SYCL1")
+        self.assertEqual(speed.ceilings_of(sickle), Ceilings(None, None))
+        answer = json.dumps({"devices": [{"bandwidth_gb_s": 3000, "matrix_tflop_s": 600}]})
+        command = self.folder / "sickle"
+        command.write_text(f"#!/bin/sh\n[ \"$*\" = 'check --json --device SYCL1' ] && echo '{answer}'\n")
+        command.chmod(0o755)
+        self.assertEqual(speed.ceilings_of(sickle), Ceilings(3000, 600))
+
     def test_a_name_means_one_figure(self) -> None:
         for rows in SETS.values():
             self.assertEqual(len({row.name for row in rows}), len(rows))
