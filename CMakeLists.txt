@@ -23,6 +23,7 @@ include(cmake/PythonTests.cmake)
 # Each folder builds on those before it.
 add_subdirectory(src/cuda_adapter)
 add_subdirectory(src)
+add_subdirectory(src/onemkl)
 add_subdirectory(src/ggml)
 add_subdirectory(src/cli)
 add_subdirectory(examples)

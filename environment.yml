@@ -11,6 +11,7 @@ dependencies:
   - cuda-nvvm-impl=12.8
   - cuda-cudart-dev_linux-64=12.8
   - cuda-driver-dev_linux-64=12.8
+  - rocm-device-libs=6.4
   - cmake=4.4
   - ninja=1.13
   - ccache=4.14

@@ -1,21 +1,71 @@
 # Turns SICKLE_TARGETS into the interface library sickle_sycl, which carries the compiler's flags.
-set(SICKLE_TARGETS spir64 CACHE STRING "Device targets: spir64 and NVIDIA architectures such as sm_80 or sm_90a")
+set(SICKLE_TARGETS spir64 CACHE STRING "Device targets: docs/hardware.md lists them")
 
 cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
 cmake_path(GET compiler_folder PARENT_PATH SICKLE_TOOLCHAIN)
 set(SICKLE_CUDA_INCLUDE "${SICKLE_TOOLCHAIN}/targets/x86_64-linux/include")
 
-set(SICKLE_CUDA_ARCHITECTURES ${SICKLE_TARGETS})
-list(FILTER SICKLE_CUDA_ARCHITECTURES INCLUDE REGEX "^sm_")
-list(TRANSFORM SICKLE_TARGETS REPLACE "^sm_" "nvidia_gpu_sm_" OUTPUT_VARIABLE triples)
+file(STRINGS "${PROJECT_SOURCE_DIR}/tools/targets.txt" known_targets)
+foreach(target IN LISTS SICKLE_TARGETS)
+  if(NOT target IN_LIST known_targets)
+    message(FATAL_ERROR "SICKLE_TARGETS takes ${known_targets}, not '${target}'")
+  elseif(target MATCHES "^spir64")
+    list(APPEND triples spir64)
+    set(spirv ${target})
+  elseif(target MATCHES "^sm_1..$")
+    # The compiler has no name for these.
+    list(APPEND triples nvptx64-nvidia-cuda)
+    list(APPEND SICKLE_CUDA_ARCHITECTURES ${target})
+    list(APPEND target_flags -Xsycl-target-backend=nvptx64-nvidia-cuda --cuda-gpu-arch=${target})
+  elseif(target MATCHES "^(sm_[0-9]+a?)")
+    list(APPEND triples nvidia_gpu_${CMAKE_MATCH_1})
+    list(APPEND SICKLE_CUDA_ARCHITECTURES ${CMAKE_MATCH_1})
+  elseif(target MATCHES "^gfx")
+    list(APPEND triples amd_gpu_${target})
+    list(APPEND amd_architectures ${target})
+  else()
+    list(APPEND triples intel_gpu_${target})
+    list(APPEND intel_architectures ${target})
+  endif()
+  if(target MATCHES "_(narrow|joint)$")
+    string(TOUPPER ${target} name)
+    list(APPEND target_flags -DSICKLE_TARGET_${name})
+  endif()
+endforeach()
+if(triples MATCHES "nvptx64" AND SICKLE_CUDA_ARCHITECTURES MATCHES ";")
+  message(FATAL_ERROR "sm_100 or sm_120 must be the only NVIDIA target: the compiler cannot tell it from the others")
+endif()
+if(amd_architectures MATCHES ";")
+  message(FATAL_ERROR "SICKLE_TARGETS takes one AMD target: the HIP adapter gives every card the first")
+endif()
 list(JOIN triples "," triples)
 
 # Without relocatable device code each file's kernels can be finished on their own.
 # An image per kernel lets a driver compile only those that run.
 set(flags -fsycl -fsycl-targets=${triples} -fno-sycl-rdc -fsycl-device-code-split=per_kernel
-          -fno-sycl-id-queries-fit-in-int)
-if(spir64 IN_LIST SICKLE_TARGETS)
+          -fno-sycl-id-queries-fit-in-int ${target_flags})
+if(spirv OR intel_architectures)
   list(APPEND flags -fno-sycl-instrument-device-code)
+endif()
+
+foreach(architecture IN LISTS intel_architectures)
+  # With that flag the compiler would finish Intel's code early, and then fail to link it.
+  list(REMOVE_ITEM flags -fno-sycl-rdc)
+  find_program(SICKLE_OCLOC ocloc PATHS ENV PATH NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  # The tiled kernels need the larger register file, which on Alchemist the compiler does not choose by itself.
+  if(architecture MATCHES "^acm")
+    set(registers -ze-opt-large-register-file)
+  else()
+    set(registers -ze-intel-enable-auto-large-GRF-mode)
+  endif()
+  # ccache would take a leading -options for -o.
+  list(APPEND flags -Xsycl-target-backend=intel_gpu_${architecture}
+       "-q -options '${registers} -ze-opt-greater-than-4GB-buffer-required'")
+endforeach()
+
+if(amd_architectures)
+  find_path(SICKLE_ROCM_DEVICE_LIBS ocml.bc HINTS "${SICKLE_TOOLCHAIN}/lib/amdgcn/bitcode" REQUIRED)
+  list(APPEND flags "--rocm-device-lib-path=${SICKLE_ROCM_DEVICE_LIBS}")
 endif()
 
 if(SICKLE_CUDA_ARCHITECTURES)

@@ -8,3 +8,5 @@ target_link_options(sickle PRIVATE LINKER:-z,nodelete,-z,defs)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS device/*.cpp kernels/*.cpp)
 sickle_add_sycl_sources(sickle ${sources})
+list(JOIN SICKLE_TARGETS "\",\"" targets)
+set_property(SOURCE device/discovery.cpp PROPERTY COMPILE_DEFINITIONS "SICKLE_TARGETS=\"${targets}\"")

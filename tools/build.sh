@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Source this for the functions that configure and build Sickle.
 set -euo pipefail
-# shellcheck source=tools/environment.sh
-source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+# shellcheck source=tools/vendor_tools.sh
+source "$(dirname "${BASH_SOURCE[0]}")/vendor_tools.sh"
 
 # absolute PATH: a user's path, in which no shell may have expanded the tilde.
 absolute() { realpath --canonicalize-missing --no-symlinks -- "${1/#\~\//"$HOME"/}"; }
@@ -10,7 +10,7 @@ absolute() { realpath --canonicalize-missing --no-symlinks -- "${1/#\~\//"$HOME"
 nvidia_targets() {
   # Cards from compute capability 10 on compile sm_80's PTX when they load it.
   { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
-    awk '$1 + 0 == 9 { print "sm_90a"; next } $1 + 0 >= 8 { print "sm_80" }'
+    awk '$1 + 0 == 9 { print "sm_90a"; next } $1 + 0 >= 8 { print "sm_80"; next } $1 + 0 == 7.5 { print "sm_75" }'
 }
 
 present_targets() {
@@ -24,12 +24,14 @@ present_targets() {
 choose_targets() {
   local wanted=${SICKLE_TARGETS:-$1} unknown
   wanted=$(tr -s ',;[:space:]' '\n' <<<"${wanted,,}" | sed '/^$/d' | LC_ALL=C sort -u)
-  if unknown=$(grep -Evx 'spir64|sm_(8[0679]|90a?)' <<<"$wanted"); then
-    fail "SICKLE_TARGETS takes spir64, sm_80, sm_86, sm_87, sm_89, sm_90 and sm_90a, not '$unknown'"
+  if unknown=$(grep -Fvxf "$checkout/tools/targets.txt" <<<"$wanted"); then
+    fail "SICKLE_TARGETS takes $(xargs <"$checkout/tools/targets.txt"), not '$unknown'"
   fi
   targets=${wanted//$'\n'/;}
   build=$checkout/build/${targets//;/-}
 }
+
+has_intel_target() { [[ $targets =~ acm_|bmg_|lnl_|pvc ]]; }
 
 choose_present_targets() { choose_targets "$(present_targets)"; }
 choose_portable_targets() { choose_targets "sm_80 sm_90a spir64"; }
@@ -47,11 +49,17 @@ configure() {
   [[ $(cat "$build/origin" 2>/dev/null) == "$origin" ]] || fresh=(--fresh)
   rm -f "$build/origin"
   cmake -S "$checkout" -B "$build" --preset default "${fresh[@]}" \
-    -DSICKLE_TARGETS="$targets" -DSICKLE_EXTRA_GGML_ROOT="${host:-}" >/dev/null
+    -DSICKLE_TARGETS="$targets" -DSICKLE_EXTRA_GGML_ROOT="${host:-}" -DSICKLE_ONEMKL_ROOT="${onemkl:-}" >/dev/null
   echo "$origin" >"$build/origin"
 }
 
 configure_and_build() {
+  if has_intel_target; then provide_ocloc; fi
+  case ${ONEMKL:-off} in
+    1 | [oO][nN]) provide_onemkl ;;
+    0 | [oO][fF][fF]) ;;
+    *) fail "ONEMKL takes on or off, not '$ONEMKL'" ;;
+  esac
   configure
   say "Building for ${targets//;/, } in $build"
   cmake --build "$build" --target "$@" >&2

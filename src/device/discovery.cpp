@@ -6,8 +6,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <format>
+#include <map>
 
 #include "device/folders.hpp"
+#include "device/gemm.hpp"
+#include "device/hardware.hpp"
 #include "device/log.hpp"
 #include "device/settings.hpp"
 #include "device/text.hpp"
@@ -19,10 +22,22 @@ namespace sickle {
 namespace {
 
 namespace query = sycl::info::device;
+namespace intel = sycl::ext::intel::info::device;
+namespace oneapi = sycl::ext::oneapi::experimental;
 
-// SYCL's run-time takes a library that is already loaded in place of the one that it would look for.
-void preload(const std::filesystem::path& library) {
-  if (!dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL)) log(Level::debug, dlerror());
+constexpr std::string_view targets[] = {SICKLE_TARGETS};
+
+// Null, with a line in the log, if it cannot be loaded.
+void* open_library(const std::filesystem::path& path, Level level = Level::debug) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) log(level, dlerror());
+  return library;
+}
+
+const Gemm* onemkl() {
+  static void* const module =
+      open_library(core_folder() / "libsickle_onemkl.so", settings().onemkl ? Level::warning : Level::debug);
+  return module ? static_cast<const Gemm*>(dlsym(module, Gemm::symbol)) : nullptr;
 }
 
 bool cpu_is_selected() {
@@ -30,45 +45,61 @@ bool cpu_is_selected() {
   return selector && lower_case(selector).find("cpu") != std::string::npos;
 }
 
-bool is_nvidia(const sycl::device& device) { return device.get_backend() == sycl::backend::ext_oneapi_cuda; }
+Interface interface_of(const sycl::device& device) {
+  switch (device.get_backend()) {
+    case sycl::backend::ext_oneapi_cuda: return Interface::cuda;
+    case sycl::backend::ext_oneapi_hip: return Interface::hip;
+    case sycl::backend::ext_oneapi_level_zero: return Interface::level_zero;
+    default: return Interface::opencl;
+  }
+}
 
-// The architecture, such as "90a", of the image that the CUDA adapter chose. Empty if none suits the card.
+// Empty if none of the build's images suits the card.
 std::string cuda_image(const sycl::device& device) {
-  constexpr std::string_view prefix = "sickle_image_sm_";
+  constexpr std::string_view prefix = "sickle_image_";
   for (const std::string& extension : device.get_info<query::extensions>())
     if (extension.starts_with(prefix)) return extension.substr(prefix.size());
   return {};
 }
 
-DeviceCaps caps_of(const sycl::device& device) {
-  DeviceCaps caps{
-      .is_cpu = device.is_cpu() && !settings().gpu_schedule,
-      .compute_units = static_cast<int>(device.get_info<query::max_compute_units>()),
-      .max_group_size = static_cast<int>(std::min<size_t>(device.get_info<query::max_work_group_size>(), 1024)),
-      .local_memory = device.get_info<query::local_mem_size>(),
+// The run-time picks a GPU's images by this same query.
+std::string architecture_of(const sycl::device& device) {
+  constexpr std::pair<uint64_t, std::string_view> names[] = {
+#define __SYCL_ARCHITECTURE(name, value) {value, #name},  // NOLINT(bugprone-reserved-identifier): the list's own name
+#define __SYCL_ARCHITECTURE_ALIAS(name, value)            // NOLINT(bugprone-reserved-identifier)
+#include <sycl/ext/oneapi/experimental/device_architecture.def>
   };
-  if (is_nvidia(device)) {
-    const std::string image = cuda_image(device);
-    caps.sub_group_size = 32;
-    caps.has_clock = true;
-    caps.overlaps_launches = std::stoi(image) >= 90;
-    if (image == "90a")
-      caps.matrix_units = MatrixUnits::warp_group;
-    else if (std::stoi(image) >= 80)
-      caps.matrix_units = MatrixUnits::warp;
-  }
-  return caps;
+  constexpr std::string_view infix = "_gpu_";
+  const auto found = static_cast<uint64_t>(device.get_info<oneapi::info::device::architecture>());
+  for (const auto& [value, name] : names)
+    if (const size_t at = name.find(infix); value == found && at != name.npos)
+      return std::string(name.substr(at + infix.size()));
+  return {};
 }
 
-// Empty if the device can be used.
-std::string_view obstacle(const sycl::device& device) {
-  if (is_nvidia(device)) return cuda_image(device).empty() ? "this build has no code for it" : "";
-  if (!device.has(sycl::aspect::usm_device_allocations) || !device.has(sycl::aspect::usm_host_allocations))
-    return "its driver has no unified shared memory";
-  if (!device.has(sycl::aspect::fp16)) return "it has no 16-bit floats";
-  if (std::ranges::count(device.get_info<query::sub_group_sizes>(), DeviceCaps{}.sub_group_size) == 0)
-    return "it has no sub-groups of 16";
-  return "";
+Listing listing_of(const sycl::device& device) {
+  Listing listing{.interface = interface_of(device),
+                  .name = device.get_info<query::name>(),
+                  .is_cpu = device.is_cpu(),
+                  .compute_units = static_cast<int>(device.get_info<query::max_compute_units>()),
+                  .max_group_size = device.get_info<query::max_work_group_size>(),
+                  .local_memory = device.get_info<query::local_mem_size>()};
+  if (device.has(sycl::aspect::ext_intel_pci_address))
+    listing.pci_id = lower_case(device.get_info<intel::pci_address>());
+  if (listing.interface == Interface::cuda) {
+    listing.architecture = cuda_image(device);
+    return listing;
+  }
+  listing.has_unified_addresses =
+      device.has(sycl::aspect::usm_device_allocations) && device.has(sycl::aspect::usm_host_allocations);
+  listing.has_half = device.has(sycl::aspect::fp16);
+  if (!listing.has_unified_addresses) return listing;  // such a driver may not know the other questions
+  listing.sub_group_sizes = device.get_info<query::sub_group_sizes>();
+  if (listing.is_cpu) return listing;
+  listing.architecture = architecture_of(device);
+  if (device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice))
+    listing.compute_units_per_core = std::max<int>(device.get_info<intel::gpu_eu_count_per_subslice>(), 1);
+  return listing;
 }
 
 // Under OpenCL the CPU device leaks 2 KB for each kernel that it replays, and is no faster for it.
@@ -77,51 +108,63 @@ bool replays(const sycl::device& device) {
          settings().replay.value_or(device.get_backend() != sycl::backend::opencl);
 }
 
-FoundDevice describe(const sycl::device& device) {
-  const std::string name = device.get_info<query::name>();
-  DeviceInfo info{
-      .description = device.is_cpu() ? "CPU through SYCL: " + name : name,
-      .driver =
-          device.get_platform().get_info<sycl::info::platform::name>() + " " + device.get_info<query::driver_version>(),
-      .integrated = device.is_gpu() && !is_nvidia(device) && device.get_info<query::host_unified_memory>(),
-      .max_allocation = device.get_info<query::max_mem_alloc_size>() - Device::alignment,
-      .caps = caps_of(device),
-  };
-  if (device.has(sycl::aspect::ext_intel_pci_address))
-    info.pci_id = lower_case(device.get_info<sycl::ext::intel::info::device::pci_address>());
-  return {device, info, device.get_info<query::global_mem_size>(), replays(device)};
+DeviceCaps with_settings(DeviceCaps caps, const Listing& listing) {
+  if (settings().gpu_schedule) caps.is_cpu = false;
+  if (!settings().matrix_units) caps.has_tiles = false, caps.matrix_units = MatrixUnits::none;
+  if (takes_spirv(listing) && settings().onemkl.value_or(!listing.is_cpu)) caps.gemm = onemkl();
+  return caps;
 }
 
-std::vector<sycl::device> candidates() {
-  auto devices = sycl::device::get_devices();
-  // Intel's GPUs are listed twice, and Level Zero is the better way to them.
-  const bool has_level_zero = std::ranges::any_of(
-      devices, [](const auto& device) { return device.get_backend() == sycl::backend::ext_oneapi_level_zero; });
-  std::erase_if(devices, [&](const sycl::device& device) {
-    if (device.is_cpu()) return !cpu_is_selected();
-    return !device.is_gpu() || (has_level_zero && device.get_backend() == sycl::backend::opencl);
-  });
-  return devices;
+FoundDevice describe(const sycl::device& device, const Listing& listing) {
+  const size_t memory = device.get_info<query::global_mem_size>();
+  // The HIP adapter states a limit of at most 1 GB, which HIP does not have.
+  const size_t largest = listing.interface == Interface::hip ? memory : device.get_info<query::max_mem_alloc_size>();
+  const DeviceInfo info{
+      .description = listing.is_cpu ? "CPU through SYCL: " + listing.name : listing.name,
+      .driver =
+          device.get_platform().get_info<sycl::info::platform::name>() + " " + device.get_info<query::driver_version>(),
+      .pci_id = listing.pci_id,
+      .integrated =
+          !listing.is_cpu && listing.interface != Interface::cuda && device.get_info<query::host_unified_memory>(),
+      .max_allocation = largest - Device::alignment,
+      .caps = with_settings(caps_of(listing, targets), listing),
+  };
+  return {device, info, memory, replays(device)};
+}
+
+// Hosts keep only one of the devices that share an address, as virtual ones and Ponte Vecchio's two stacks do.
+void drop_shared_addresses(std::vector<FoundDevice>& found) {
+  std::map<std::string, int> users;
+  for (const FoundDevice& one : found) ++users[one.info.pci_id];
+  for (FoundDevice& one : found)
+    if (users[one.info.pci_id] > 1) one.info.pci_id.clear();
 }
 
 }  // namespace
 
 std::vector<FoundDevice> find_devices() {
-  preload(core_folder() / "libur_adapter_cuda.so.0");
+  // SYCL's run-time takes a library that is already loaded in place of the one that it would look for.
+  open_library(core_folder() / "libur_adapter_cuda.so.0");
   // What `sickle add-cpu` installs has an OpenCL loader of its own, which lists the CPU.
-  if (cpu_is_selected()) preload(cache_folder() / "cpu/lib/libOpenCL.so.1");
+  if (cpu_is_selected()) open_library(cache_folder() / "cpu/lib/libOpenCL.so.1");
+  auto devices = sycl::device::get_devices();
+  std::erase_if(devices, [](const sycl::device& one) { return one.is_cpu() ? !cpu_is_selected() : !one.is_gpu(); });
+  std::vector<Listing> listings(devices.size());
+  std::ranges::transform(devices, listings.begin(), listing_of);
+
   const int parts = settings().virtual_devices;
   std::vector<FoundDevice> found;
-  for (const sycl::device& device : candidates()) {
-    if (const std::string_view reason = obstacle(device); !reason.empty()) {
-      log(Level::warning, std::format("not using {}: {}", device.get_info<query::name>(), reason));
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (is_duplicate(listings[i], listings, targets)) continue;
+    if (const std::string reason = obstacle(listings[i], targets); !reason.empty()) {
+      log(Level::warning, std::format("not using {}: {}", listings[i].name, reason));
       continue;
     }
-    FoundDevice part = describe(device);
+    FoundDevice part = describe(devices[i], listings[i]);
     part.memory /= parts;
-    if (parts > 1) part.info.pci_id.clear();  // hosts keep only one of the devices that share an address
     found.insert(found.end(), parts, part);
   }
+  drop_shared_addresses(found);
   std::ranges::stable_sort(found, {},
                            [](const FoundDevice& one) { return std::pair(one.device.is_cpu(), one.info.integrated); });
   return found;

@@ -46,9 +46,9 @@ class Item {
 #if SICKLE_SM
     asm volatile("bar.warp.sync -1;" ::: "memory");
 #elif SICKLE_AMD
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    sycl::atomic_fence(sycl::memory_order::release, sycl::memory_scope::sub_group);
     __builtin_amdgcn_wave_barrier();
-    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+    sycl::atomic_fence(sycl::memory_order::acquire, sycl::memory_scope::sub_group);
 #else
     sycl::group_barrier(item_.get_sub_group());
 #endif

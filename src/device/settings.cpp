@@ -65,6 +65,11 @@ constexpr Setting table[] = {
      "Makes the CPU device run the kernels of a GPU without matrix units, in place of its own. It is very slow, and is "
      "for testing those kernels without a GPU.",
      into<&Settings::gpu_schedule>},
+    {"SICKLE_MATRIX_UNITS", "on",
+     "Off leaves a GPU's products and attention to the plain float32 kernels, as a failed check does.",
+     into<&Settings::matrix_units>},
+    {"SICKLE_ONEMKL", "on for Intel GPUs", "Gives large products to oneMKL, if its module is beside the plugin.",
+     into<&Settings::onemkl>},
     {"SICKLE_PEER_COPIES", "on",
      "Lets NVIDIA cards copy straight to each other. Off, their copies go through the host, as those of other devices "
      "do.",

@@ -15,6 +15,8 @@ struct Settings {
   bool exclusive = false;
   bool no_pinned = false;
   bool gpu_schedule = false;
+  bool matrix_units = true;
+  std::optional<bool> onemkl;  // empty leaves it to the device
   bool peer_copies = true;
   std::filesystem::path profile;  // empty when off
   std::optional<bool> replay;     // empty leaves it to the device

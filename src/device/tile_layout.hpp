@@ -26,22 +26,21 @@ struct TileSums {
 };
 
 // B is kept in panels: lines of 64 values, whose 16-byte units are shuffled so that neither a line nor a
-// column of units has a bank conflict. joint_matrix knows only strides, so its units stay in order.
+// column of units has a bank conflict. joint_matrix knows no shuffles, and gets whole squares of 16 x 16.
 struct Panel {
   static constexpr int width = 64;
   static constexpr int line_bytes = 2 * width;
   static constexpr int alignment = 8 * line_bytes;
 
   static constexpr int offset(int line, int unit) {
-    return line * line_bytes + (SICKLE_JOINT_MATRIX ? unit : unit ^ (line & 7)) * copy_unit;
+    if (SICKLE_JOINT_MATRIX) return (line / 16 * 128 + unit / 2 * 32 + line % 16 * 2 + unit % 2) * copy_unit;
+    return line * line_bytes + (unit ^ (line & 7)) * copy_unit;
   }
 
   // Where the first panel can start in a launch's local memory, which needs `alignment` bytes to spare.
   SICKLE_INLINE static std::byte* align([[maybe_unused]] std::byte* local) {
-#if SICKLE_WGMMA
+#if SICKLE_WGMMA || (SICKLE_SM && SICKLE_JOINT_MATRIX)
     local += -local_address(local) % alignment;
-#elif SICKLE_JOINT_MATRIX
-    local += -reinterpret_cast<uintptr_t>(local) % line_bytes;
 #endif
     return local;
   }

@@ -6,6 +6,7 @@
 #include "device/settings.hpp"
 #include "graph/profile.hpp"
 #include "graph/repeat_norms.hpp"
+#include "graph/self_check.hpp"
 #include "graph/steps.hpp"
 #include "kernels/markers.hpp"
 #include "kernels/ops.hpp"
@@ -22,13 +23,13 @@ struct Program {
   std::shared_ptr<std::byte> start_times;  // when profiling a device that has a clock
 };
 
-namespace {
-
 std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes) {
   auto memory = device.allocate(bytes);
   if (!memory) throw OutOfMemory(bytes);
   return memory;
 }
+
+namespace {
 
 void log_plan(const Program& program) {
   log(Level::debug, std::format("plan: {} nodes in {} launches", program.graph.size(), program.launches.size()));
@@ -42,8 +43,9 @@ void log_plan(const Program& program) {
 
 }  // namespace
 
-Engine::Engine(Device& device, const Codebooks& codebooks)
+Engine::Engine(Device& device, const Codebooks& codebooks, std::optional<DeviceCaps> caps)
     : device_(device),
+      caps_(caps),
       codebooks_(allocate_or_throw(device, sizeof codebooks)),
       counters_(allocate_or_throw(device, Workspace::counter_count * sizeof(uint32_t))),
       tables_(allocate_or_throw(device, Workspace::table_bytes)) {
@@ -67,7 +69,7 @@ void Engine::plan(Program& program) {
   for (const Node& node : program.graph) written.push_back(node.output);
   const Workspace workspace{reinterpret_cast<const Codebooks*>(codebooks_.get()),
                             reinterpret_cast<uint32_t*>(counters_.get()), tables_.get(), scratch_.get()};
-  Plan plan(device_.info().caps, workspace, written);
+  Plan plan(caps_ ? *caps_ : checked_caps(device_, program.graph), workspace, written);
   program.steps = plan_steps(plan, program.graph);
   if (plan.scratch_bytes() > scratch_bytes_) {
     ++scratch_moves_;
@@ -103,7 +105,9 @@ void Engine::enqueue(Program& program) {
     launch_all(queue);
   });
   // Recording takes milliseconds, which pass unnoticed while the device works.
-  if (++program.runs == 2 && program.launches.size() > 1) program.recording = device_.record(launch_all);
+  if (++program.runs == 2 && program.launches.size() > 1 &&
+      std::ranges::all_of(program.launches, &Launch::can_be_recorded))
+    program.recording = device_.record(launch_all);
 }
 
 // Kernels note their own start where they can, so that a profile shows overlapped launches as they really run.

@@ -18,10 +18,13 @@ struct SICKLE_API OutOfMemory : std::runtime_error {
   size_t bytes;
 };
 
+std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes);
+
 // Compiles graphs for one device and runs them, from any thread. Failures are thrown.
 class SICKLE_API Engine {
  public:
-  Engine(Device& device, const Codebooks& codebooks);
+  // Without `caps` it plans with the device's own, less any matrix path that fails its check.
+  Engine(Device& device, const Codebooks& codebooks, std::optional<DeviceCaps> caps = std::nullopt);
 
   static bool supports(const Node& node, const DeviceCaps& caps);
 
@@ -37,6 +40,7 @@ class SICKLE_API Engine {
   void run_profiled(Program& program, std::chrono::steady_clock::time_point called);
 
   Device& device_;
+  std::optional<DeviceCaps> caps_;
   std::mutex mutex_;
   std::shared_ptr<std::byte> codebooks_, counters_, tables_, scratch_;
   size_t scratch_bytes_ = 0;

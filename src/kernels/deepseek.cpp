@@ -94,11 +94,10 @@ struct Sinkhorn {
   int32_t iterations;
 };
 
-// The matrix that mixes a token's streams: a softmax, then balanced until it is about doubly stochastic. Each entry
-// has a lane, so a row is four neighbouring lanes and a column is every fourth.
+// The matrix that mixes a token's streams: a softmax, then balanced until it is about doubly stochastic. Each of
+// four neighbouring lanes has a row.
 bool plan_hc_comb(Plan& plan, const Node& node) {
   constexpr int streams = 4;
-  constexpr int entries = streams * streams;
   constexpr int group_size = 128;
   const Tensor& mixes = node.input(0);
   const Tensor& scales = node.input(1);
@@ -106,24 +105,30 @@ bool plan_hc_comb(Plan& plan, const Node& node) {
   const Tensor& output = node.output;
   if (!are_f32(mixes, scales, bases, output) || output.shape[0] != streams || output.shape[1] != streams) return false;
   const auto sinkhorn = node.parameters<Sinkhorn>();
-  launch(plan, "dsv4_hc_comb", {ceil_div(output.elements(), group_size), group_size}, [=](const Item& item) {
-    const int64_t token = (int64_t{item.group()} * group_size + item.id()) / entries;
-    const int entry = item.id() % entries;
-    const int place = 2 * streams + entry;  // after the weights of the two other ops
+  launch(plan, "dsv4_hc_comb", {ceil_div(output.rows(), group_size), group_size}, [=](const Item& item) {
+    const int64_t token = (int64_t{item.group()} * group_size + item.id()) / streams;
+    const int row = item.id() % streams;
     const bool is_token = token < output.shape[2];
-    const float logit = is_token ? mixes.at<float>(place, token) * scales.at<float>(2) + bases.at<float>(place) : 0;
-    const auto row_sum = [&](float x) { return item.reduce_lanes<streams>(x, Sum{}); };
-    const auto column_sum = [&](float x) {
-      x += item.from_lane_xor(x, streams);
-      return x + item.from_lane_xor(x, 2 * streams);
-    };
-    float value = fast_exp(logit - item.reduce_lanes<streams>(logit, Max{}));
-    value = value / row_sum(value) + sinkhorn.epsilon;
-    for (int i = 0; i < sinkhorn.iterations; ++i) {
-      if (i > 0) value = fast_divide(value, row_sum(value) + sinkhorn.epsilon);
-      value = fast_divide(value, column_sum(value) + sinkhorn.epsilon);
+    float values[streams];
+    for (int i = 0; i < streams; ++i) {
+      const int place = (2 + row) * streams + i;  // after the weights of the two other ops
+      values[i] = is_token ? mixes.at<float>(place, token) * scales.at<float>(2) + bases.at<float>(place) : 0;
     }
-    if (is_token) output.at<float>(entry % streams, entry / streams, token) = value;
+    const auto across = [&](auto combine) {
+      return combine(combine(values[0], values[2]), combine(values[1], values[3]));
+    };
+    const float top = across(Max{});
+    for (float& value : values) value = fast_exp(value - top);
+    const float total = across(Sum{});
+    for (float& value : values) value = value / total + sinkhorn.epsilon;
+    for (int i = 0; i < sinkhorn.iterations; ++i) {
+      const float row_sum = across(Sum{});
+      for (float& value : values) {
+        if (i > 0) value = fast_divide(value, row_sum + sinkhorn.epsilon);
+        value = fast_divide(value, item.reduce_lanes<streams>(value, Sum{}) + sinkhorn.epsilon);
+      }
+    }
+    for (int i = 0; i < streams && is_token; ++i) output.at<float>(i, row, token) = values[i];
   });
   return true;
 }

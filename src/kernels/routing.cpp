@@ -9,7 +9,8 @@ namespace sickle {
 namespace {
 
 // Unlike a ladder of shuffles, this is one instruction on GPUs that reduce integers in hardware.
-SICKLE_INLINE int largest_in_sub_group(int value) {
+SICKLE_INLINE int largest_in_sub_group(const Item& item, int value) {
+  if constexpr (SICKLE_AMD) return item.reduce_lanes(value, Max{});
   return sycl::reduce_over_group(sycl::ext::oneapi::this_work_item::get_sub_group(), value, sycl::maximum<int>());
 }
 
@@ -55,8 +56,8 @@ SICKLE_INLINE void route_token(const Item& item, const Routing& routing, int64_t
       own_expert = keys[k] > own_key ? expert_at(k) : own_expert;
       own_key = sycl::max(own_key, keys[k]);
     }
-    const int key = largest_in_sub_group(own_key);
-    const int expert = -largest_in_sub_group(own_key == key ? -own_expert : -max_experts);
+    const int key = largest_in_sub_group(item, own_key);
+    const int expert = -largest_in_sub_group(item, own_key == key ? -own_expert : -max_experts);
 #pragma unroll
     for (int k = 0; k < held; ++k) keys[k] = expert_at(k) == expert ? taken : keys[k];
     chosen_sum += sycl::bit_cast<float>(key);

@@ -96,7 +96,7 @@ class FrontDoor(unittest.TestCase):
         self.assertIn("no GPU", self.make_run())
 
     def test_it_builds_for_the_cards_present(self) -> None:
-        cases = {"9.0": "sm_90a", "8.6\n12.0": "sm_80", "9.0\n8.0": "sm_80;sm_90a", "7.5": "spir64", "": "spir64"}
+        cases = {"9.0": "sm_90a", "8.6\n12.0": "sm_80", "9.0\n8.0": "sm_80;sm_90a", "7.5": "sm_75", "": "spir64"}
         for capabilities, targets in cases.items():
             with self.subTest(capabilities):
                 self.calls.write_text("")
@@ -109,7 +109,7 @@ class FrontDoor(unittest.TestCase):
         self.assertIn("-DSICKLE_TARGETS=sm_80;sm_90a;spir64\n", self.calls.read_text())
 
     def test_bad_settings_are_named(self) -> None:
-        self.assertIn("not 'gfx1100'", self.make_run("SICKLE_TARGETS=gfx1100", succeeds=False))
+        self.assertIn("not 'gfx900'", self.make_run("SICKLE_TARGETS=gfx900", succeeds=False))
         self.assertIn("absent.gguf", self.make_run("MODEL=absent.gguf", succeeds=False))
         self.assertIn("XDG_CACHE_HOME", self.make_run(XDG_CACHE_HOME=str(self.checkout), succeeds=False))
 

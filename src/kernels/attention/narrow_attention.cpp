@@ -403,7 +403,7 @@ bool plan_narrow_launch(Plan& plan, NarrowArguments arguments) {
 }  // namespace
 
 bool plan_narrow_attention(Plan& plan, const Attention& attention) {
-  if (!has_whole_slices(attention.keys) || !has_whole_slices(attention.values)) return false;
+  if (!plan.caps().has_tiles || !has_whole_slices(attention.keys) || !has_whole_slices(attention.values)) return false;
   const int lanes = plan.caps().sub_group_size;
   if ((attention.keys.strides[1] | attention.values.strides[1]) * fragment_columns_for(lanes) % copy_unit != 0)
     return false;

@@ -103,10 +103,14 @@ class QueryRows {
   SICKLE_INLINE void attend(LiveTile tile, const std::byte* keys, const std::byte* values, const Meanwhile& meanwhile,
                             const Midway& midway) {
     Scores scores{};
-    Pack<TileRows, parts> queries;
+    constexpr int at_once = SICKLE_JOINT_MATRIX ? 4 : parts;  // Intel's cards lack the registers for more
 #pragma unroll
-    for (int part = 0; part < parts; ++part) queries[part] = queries_[part];
-    start_tile_product<operand>(item_, scores, queries, keys);
+    for (int first = 0; first < parts; first += at_once) {
+      Pack<TileRows, at_once> queries;
+#pragma unroll
+      for (int part = 0; part < at_once; ++part) queries[part] = queries_[first + part];
+      start_tile_product<operand>(item_, scores, queries, keys + first / 4 * square_panel_bytes);
+    }
     Words<Scores::per_row / 2> masks[2]{};
     if (attention_.has_mask && !tile.is_clear()) load_masks(tile, masks);
     meanwhile();

@@ -3,6 +3,7 @@
 #include "formats/formats.hpp"
 #include "formats/operands.hpp"
 #include "kernels/matmul/general.hpp"
+#include "kernels/matmul/library.hpp"
 #include "kernels/matmul/operands.hpp"
 #include "kernels/ops.hpp"
 
@@ -86,6 +87,7 @@ bool plan_product(Plan& plan, const Product& product) {
   if (product.norm && (input.shape[0] % 4 != 0 || !product.norm->weight.rows_aligned_to(16))) return false;
   if (!std::ranges::all_of(product.projections, [&](const Projection& one) { return suits_kernels(one, weights); }))
     return false;
+  if (prefers_library(product, plan.caps())) return plan_library_product(plan, product);
   if (plan.caps().is_cpu) return !product.ends_in_heads() && plan_cpu_product(plan, product);
   if (prefers_narrow(product, plan.caps()) && plan.attempt([&] { return plan_narrow_product(plan, product); }))
     return true;
