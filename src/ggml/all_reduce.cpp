@@ -76,7 +76,7 @@ void* new_communicator(ggml_backend** backends, size_t count) {
   return communicator;
 }
 
-void free_communicator(void* communicator) { delete static_cast<Communicator*>(communicator); }
+void free_communicator(void* handle) { delete static_cast<Communicator*>(handle); }
 
 bool all_reduce(void* handle, ggml_tensor** tensors) {
   Communicator& communicator = *static_cast<Communicator*>(handle);
