@@ -55,7 +55,9 @@ Engine::Engine(Device& device, const Codebooks& codebooks, std::optional<DeviceC
 
 bool Engine::supports(const Node& node, const DeviceCaps& caps) {
   Plan plan(caps);
-  return plan_node(plan, node);
+  if (plan_node(plan, node)) return true;
+  if (settings().debug) log(Level::debug, explain_refusal(node));
+  return false;
 }
 
 std::shared_ptr<Program> Engine::compile(Graph graph) {

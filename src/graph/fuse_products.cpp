@@ -1,5 +1,6 @@
-// [norm] -> one to three products of the same input -> [GLU of two, ADD to one, or heads]; and norms on their own.
+// [norm] -> one to three products of the same input -> [GLU of two, endings of each, or heads]; and norms on their own.
 #include "graph/fusion.hpp"
+
 #include "kernels/norm.hpp"
 
 namespace sickle {
@@ -29,19 +30,91 @@ bool take_gate(Window& window, Product& product, std::span<const GraphNode* cons
   return true;
 }
 
-bool take_addend(Window& window, Product& product, std::span<const GraphNode* const> members) {
-  if (members.size() != 1) return false;
-  const auto [add, slot] = take_binary(window, Op::add, *members[0]);
-  if (!add) return false;
-  product.projections = {
-      {.weights = members[0]->input(0), .output = window.write(*add), .addend = window.read(*add, slot, add)}};
+// What follows one product: [ADD of a row] -> [ADD] -> [SCALE] -> [activation] -> [copy to F16].
+class Ending {
+ public:
+  explicit Ending(const GraphNode& product) : last_(&product), projection_{product.input(0), product.output} {}
+
+  // The window's next node, if it goes on from here.
+  bool take(Window& window, Product& product) {
+    const GraphNode& node = *window.peek();
+    if (node.op == Op::add) return take_addend(window);
+    if (!window.flows(node, 0, *last_) || (node.op != Op::cpy && node.output.type != Type::f32)) return false;
+    const auto [scale, offset] = node.parameters<std::array<float, 2>>();
+    if (node.op == Op::scale && offset == 0 && stage_ < Stage::scale) {
+      stage_ = Stage::scale;
+      projection_.scale = scale;
+    } else if (is_activation(node.op) && !product.gate && stage_ < Stage::activation) {
+      stage_ = Stage::activation;
+      projection_.is_activated = true;
+      product.gate = &node;
+    } else if (node.op == Op::cpy && node.output.type == Type::f16 && stage_ < Stage::copy) {
+      stage_ = Stage::copy;
+    } else {
+      return false;
+    }
+    last_ = window.take();
+    return true;
+  }
+
+  std::optional<Projection> finish(Window& window) {
+    if (add_) projection_.addend = window.read(*add_, addend_slot_, last_);
+    const Tensor& written = window.write(*last_);
+    if (!written.is_dense()) return std::nullopt;
+    Tensor& output = projection_.output;
+    for (int64_t& stride : output.strides) stride = stride / output.block_bytes * written.block_bytes;
+    output.data = written.data;
+    output.type = written.type;
+    output.block_bytes = written.block_bytes;
+    return projection_;
+  }
+
+ private:
+  enum class Stage : uint8_t { product, first_sum, second_sum, scale, activation, copy };
+
+  static bool is_activation(Op op) {
+    return op == Op::gelu || op == Op::gelu_quick || op == Op::gelu_erf || op == Op::silu || op == Op::relu;
+  }
+
+  bool take_addend(Window& window) {
+    if (stage_ >= Stage::second_sum || (add_ && add_->input(addend_slot_).rows() != 1)) return false;
+    const auto [add, slot] = take_binary(window, Op::add, *last_);
+    if (!add) return false;
+    if (add_) projection_.bias = window.read(*add_, addend_slot_);
+    stage_ = add_ ? Stage::second_sum : Stage::first_sum;
+    last_ = add_ = add;
+    addend_slot_ = slot;
+    return true;
+  }
+
+  const GraphNode* last_;
+  Projection projection_;
+  Stage stage_ = Stage::product;
+  const GraphNode* add_ = nullptr;
+  int addend_slot_ = 0;
+};
+
+// In any interleaving.
+bool take_endings(Window& window, Product& product, std::span<const GraphNode* const> members) {
+  std::vector<Ending> endings;
+  for (const GraphNode* member : members) endings.emplace_back(*member);
+  while (window.peek())
+    if (std::ranges::none_of(endings, [&](Ending& ending) { return ending.take(window, product); })) return false;
+
+  product.projections.clear();
+  for (Ending& ending : endings) {
+    const std::optional<Projection> projection = ending.finish(window);
+    if (!projection) return false;
+    product.projections.push_back(*projection);
+  }
   return true;
 }
 
 // A few tokens' Q, K and V can leave their product rotated, and go straight to the cache.
 bool take_heads(Window& window, Product& product, std::span<const GraphNode* const> members) {
   const int64_t tokens = members[0]->output.rows();
-  if (tokens > max_head_tokens || tokens != members[0]->output.shape[1] || product.expert_ids) return false;
+  if (!window.peek() || tokens > max_head_tokens || tokens != members[0]->output.shape[1] || product.expert_ids)
+    return false;
   const auto chains = take_head_chains(window, members);
   if (!chains || chains->size() != members.size()) return false;
   product.projections.clear();
@@ -64,21 +137,27 @@ bool take_heads(Window& window, Product& product, std::span<const GraphNode* con
   return true;
 }
 
-}  // namespace
-
-std::optional<WeightedNorm> take_norm_weight(Window& window, const GraphNode& norm) {
-  const auto [weighted, slot] = take_binary(window, Op::mul, norm);
-  if (!weighted || norm.output.type != Type::f32) return std::nullopt;
-  const Tensor& weight = window.read(*weighted, slot);
-  if (weight.type != Type::f32 || !weight.is_dense() || weight.shape != Extents{norm.output.shape[0], 1, 1, 1})
-    return std::nullopt;
-  return WeightedNorm{&norm, weighted, {norm.parameters<float>(), weight}};
+// A NORM with both its weight and its bias.
+std::optional<WeightedNorm> take_layer_norm(Window& window, const GraphNode& node) {
+  std::optional<WeightedNorm> norm = take_norm_weight(window, node);
+  if (!norm) return std::nullopt;
+  const auto [biased, slot] = take_binary(window, Op::add, *norm->weighted);
+  if (!biased) return std::nullopt;
+  const Tensor& bias = window.read(*biased, slot);
+  if (bias.type != Type::f32 || !bias.is_dense() || bias.shape != norm->value.weight.shape) return std::nullopt;
+  norm->weighted = biased;
+  norm->value.bias = bias;
+  return norm;
 }
 
-bool fuse_products(Plan& plan, Window& window) {
+template <class TakeRest>
+bool fuse_products_with(Plan& plan, Window& window, const TakeRest& take_rest) {
   std::optional<WeightedNorm> norm;
   if (const GraphNode* node = window.take(Op::rms_norm)) {
     norm = take_norm_weight(window, *node);
+    if (!norm) return false;
+  } else if (const GraphNode* node = window.take(Op::norm)) {
+    norm = take_layer_norm(window, *node);
     if (!norm) return false;
   }
   const GraphNode* first = window.peek();
@@ -105,15 +184,24 @@ bool fuse_products(Plan& plan, Window& window) {
       return false;
     product->norm = norm->value;
   }
-  if (window.peek()) {
-    if (!take_gate(window, *product, members) && !take_addend(window, *product, members) &&
-        !take_heads(window, *product, members))
-      return false;
-  } else {
-    product->projections.clear();
-    for (const GraphNode* member : members) product->projections.push_back({member->input(0), window.write(*member)});
-  }
-  return window.is_covered() && plan_product(plan, *product);
+  return take_rest(window, *product, members) && window.is_covered() && plan_product(plan, *product);
+}
+
+}  // namespace
+
+std::optional<WeightedNorm> take_norm_weight(Window& window, const GraphNode& norm) {
+  const auto [weighted, slot] = take_binary(window, Op::mul, norm);
+  if (!weighted || norm.output.type != Type::f32) return std::nullopt;
+  const Tensor& weight = window.read(*weighted, slot);
+  if (weight.type != Type::f32 || !weight.is_dense() || weight.shape != Extents{norm.output.shape[0], 1, 1, 1})
+    return std::nullopt;
+  return WeightedNorm{&norm, weighted, {norm.parameters<float>(), weight}};
+}
+
+bool fuse_products_and_heads(Plan& plan, Window& window) { return fuse_products_with(plan, window, take_heads); }
+
+bool fuse_products(Plan& plan, Window& window) {
+  return fuse_products_with(plan, window, [](auto&... all) { return take_gate(all...) || take_endings(all...); });
 }
 
 bool fuse_norm(Plan& plan, Window& window) {

@@ -10,13 +10,14 @@
 namespace sickle {
 
 // Each fusion plans a whole window as one step, or gives false.
+bool fuse_products_and_heads(Plan& plan, Window& window);
 bool fuse_products(Plan& plan, Window& window);
 bool fuse_heads(Plan& plan, Window& window);
 bool fuse_norm(Plan& plan, Window& window);
 bool fuse_routing(Plan& plan, Window& window);
 bool fuse_expert_sum(Plan& plan, Window& window);
 
-// An RMS_NORM and the MUL by its row of weights, which both products and heads can absorb.
+// A norm and the MUL by its row of weights, which both products and heads can absorb. `weighted` is its last node.
 struct WeightedNorm {
   const GraphNode *norm, *weighted;
   InputNorm value;

@@ -17,7 +17,8 @@ struct Fusion {
 
 // In order of preference.
 constexpr Fusion fusions[] = {
-    {1, 16, fuse_heads}, {2, 12, fuse_products}, {2, 3, fuse_norm}, {3, 7, fuse_routing}, {2, 17, fuse_expert_sum},
+    {1, 16, fuse_heads},  {2, 12, fuse_products_and_heads}, {2, 13, fuse_products}, {2, 3, fuse_norm},
+    {3, 7, fuse_routing}, {2, 17, fuse_expert_sum},
 };
 
 // How many nodes from `first` on were planned as one step.
@@ -43,6 +44,13 @@ std::string describe_shape(const Tensor& tensor) {
   return text;
 }
 
+std::string describe_fully(const Tensor& tensor) {
+  const auto& [first, second, third, fourth] = tensor.strides;
+  return std::format(
+      "{} {}{}", name_of(tensor.type), describe_shape(tensor),
+      tensor.is_dense() ? "" : std::format(" with strides {}, {}, {}, {}", first, second, third, fourth));
+}
+
 }  // namespace
 
 std::vector<Step> plan_steps(Plan& plan, const Graph& graph) {
@@ -61,6 +69,15 @@ std::vector<Step> plan_steps(Plan& plan, const Graph& graph) {
     first += static_cast<int>(nodes.size());
   }
   return steps;
+}
+
+std::string explain_refusal(const Node& node) {
+  std::string operands;
+  for (const std::optional<Tensor>& input : node.inputs)
+    if (input) operands += std::format("[{}] ", describe_fully(*input));
+  return std::format("refused {} {}-> [{}]: {}", name_of(node.op), operands, describe_fully(node.output),
+                     is_known(node) ? "these types, sizes or strides are outside the op's limits"
+                                    : "it has an input or a parameter that Sickle does not know");
 }
 
 std::string describe(std::span<const GraphNode> nodes) {

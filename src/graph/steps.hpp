@@ -21,4 +21,7 @@ std::vector<Step> plan_steps(Plan& plan, const Graph& graph);
 // Such as "rms_norm mul mul_mat[q4_k 4096x1024] -> 1024x512".
 std::string describe(std::span<const GraphNode> nodes);
 
+// For a node that plan_node refuses.
+std::string explain_refusal(const Node& node);
+
 }  // namespace sickle

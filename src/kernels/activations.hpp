@@ -33,7 +33,8 @@ SICKLE_INLINE float clamped(float x, float low, float high) {
   return x < low ? low : x;
 }
 
-// Any gated linear unit. All but two are one formula with different constants, which keeps the code small.
+// Any gated linear unit, or with `up` at one its activation. All but two are one formula with different constants,
+// which keeps the code small.
 struct Gate {
   enum class Curve : uint8_t { sigmoid, relu, erf };
 
@@ -50,10 +51,15 @@ struct Gate {
   static std::optional<Gate> of(const Node& node) {
     const auto given = node.parameters<Parameters>();
     switch (node.op) {
+      case Op::relu:
       case Op::reglu: return Gate{.curve = Curve::relu};
+      case Op::gelu:
       case Op::geglu: return Gate{.linear = gelu_linear, .cubic = gelu_cubic};
+      case Op::gelu_erf:
       case Op::geglu_erf: return Gate{.curve = Curve::erf};
+      case Op::gelu_quick:
       case Op::geglu_quick: return Gate{.linear = gelu_quick_linear};
+      case Op::silu:
       case Op::swiglu: return Gate{};
       case Op::swiglu_clamp: return Gate{.limit = given.limit};
       case Op::swiglu_oai: return Gate{.linear = given.alpha, .limit = given.limit, .up_offset = 1};
@@ -68,9 +74,10 @@ struct Gate {
   }
 
   [[nodiscard]] SICKLE_INLINE float on_sigmoid(float gate, float up) const {
-    const float x = gate > limit ? limit : gate;
-    return times_sigmoid(x, x * (linear + cubic * x * x)) * (clamped(up, -limit, limit) + up_offset);
+    return activated(gate > limit ? limit : gate) * (clamped(up, -limit, limit) + up_offset);
   }
+
+  [[nodiscard]] SICKLE_INLINE float activated(float x) const { return times_sigmoid(x, x * (linear + cubic * x * x)); }
 };
 
 }  // namespace sickle

@@ -90,10 +90,47 @@ struct Layer {
   }
 };
 
+// As in Whisper's decoder: layer norms, biases, a scale, copies into an F16 cache, and an activation.
+struct SpeechLayer {
+  static constexpr int64_t width = 192;
+
+  int64_t tokens;
+  ggml_type weights;
+  ggml_unary_op activation;
+
+  static ggml_tensor* biased(Builder& g, ggml_tensor* x) { return ggml_add(g, x, g.tensor(GGML_TYPE_F32, {x->ne[0]})); }
+
+  static ggml_tensor* norm(Builder& g, ggml_tensor* x) {
+    return biased(g, ggml_mul(g, ggml_norm(g, x, 1e-5F), g.tensor(GGML_TYPE_F32, {width}, uniform(0.5, 1.5))));
+  }
+
+  ggml_tensor* project(Builder& g, ggml_tensor* x, int64_t rows) const {
+    return ggml_mul_mat(g, Layer::matrix(g, weights, {x->ne[0], rows}), x);
+  }
+
+  ggml_tensor* cached(Builder& g, ggml_tensor* x) const {
+    ggml_tensor* cache = g.tensor(GGML_TYPE_F16, {width * (tokens + 2)});
+    return g.compute(ggml_cpy(g, x, ggml_view_1d(g, cache, width * tokens, width * sizeof(ggml_fp16_t))));
+  }
+
+  ggml_tensor* operator()(Builder& g) const {
+    ggml_tensor* x = ggml_scale(g, g.tensor(GGML_TYPE_F32, {width, tokens}, uniform(2, 3)), 1);
+    ggml_tensor* normal = norm(g, x);
+    ggml_tensor* k = cached(g, ggml_scale(g, project(g, normal, width), 0.35F));
+    ggml_tensor* v = cached(g, biased(g, project(g, normal, width)));
+    ggml_tensor* q = ggml_scale(g, biased(g, project(g, normal, width)), 0.35F);
+    for (ggml_tensor* other : {k, v}) q = ggml_mul(g, q, ggml_cast(g, ggml_reshape(g, other, q), GGML_TYPE_F32));
+    x = ggml_add(g, biased(g, project(g, q, width)), x);
+    ggml_tensor* hidden = ggml_unary(g, biased(g, project(g, norm(g, x), 4 * width)), activation);
+    return ggml_neg(g, ggml_neg(g, ggml_add(g, biased(g, project(g, hidden, width)), x)));
+  }
+};
+
 class Layers : public testing::TestWithParam<int64_t> {
  protected:
   // Each of a layer's seven products and its attention may be off by ggml's bound for one.
-  static void check(const Layer& layer) {
+  template <class Model = Layer>
+  static void check(const Model& layer) {
     for (const Placement placement : {Placement::separate, Placement::scheduler}) {
       EXPECT_TRUE(matches_cpu(layer, {.max_error = 8 * 5e-4, .placement = placement, .runs = 3}));
     }
@@ -107,6 +144,11 @@ TEST_P(Layers, Biases) {
 }
 TEST_P(Layers, QuantizedCache) { check({.tokens = GetParam(), .cache = GGML_TYPE_Q8_0, .head_norms = true}); }
 TEST_P(Layers, Experts) { check({.tokens = GetParam(), .head_norms = true, .experts = 5}); }
+
+TEST_P(Layers, Speech) {
+  check(SpeechLayer{GetParam(), GGML_TYPE_F16, GGML_UNARY_OP_GELU});
+  check(SpeechLayer{GetParam(), GGML_TYPE_Q8_0, GGML_UNARY_OP_GELU_ERF});
+}
 
 INSTANTIATE_TEST_SUITE_P(Tokens, Layers, testing::Values(1, 3, 45));
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "support/blocks.hpp"
 #include "support/harness.hpp"
 
 namespace sickle::test {
@@ -9,11 +10,8 @@ namespace {
 constexpr double product_error = 5e-4;
 
 std::vector<ggml_type> weight_types() {
-  std::vector<ggml_type> types{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16};
-  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
-    const auto type = static_cast<ggml_type>(number);
-    if (ggml_is_quantized(type) && ggml_get_type_traits(type)->to_float) types.push_back(type);
-  }
+  std::vector<ggml_type> types = quantized_types();
+  types.insert(types.end(), {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16});
   return types;
 }
 

@@ -201,9 +201,9 @@ struct CpuProduct {
     const int count = sycl::min(per_pair * panel.pair_count, pairs.outputs - first);
 #pragma nounroll
     for (int i = 0; i < count; ++i) {
-      const float addend = pairs.addend ? pairs.addend[column * pairs.addend_stride + first + i] : 0;
-      pairs.output[column * pairs.outputs + first + i] =
-          (pairs.gated ? gate(total(2 * i), total(2 * i + 1)) : total(i)) + addend;
+      pairs.put(column, first + i,
+                pairs.gated ? gate(total(2 * i), total(2 * i + 1))
+                            : pairs.finished(total(i) + pairs.added_to(column, first + i), gate));
     }
   }
 };

@@ -288,7 +288,7 @@ bool plan_narrow_launch(Plan& plan, const Product& product, std::span<const Proj
 bool plan_narrow_product(Plan& plan, const Product& product) {
   const Tensor& input = product.input;
   const Columns columns = Columns::of(product);
-  if (!plan.caps().has_tiles || columns.routed || columns.count() != columns.shape[0] ||
+  if (!plan.caps().has_tiles || columns.routed || product.has_layer_norm() || columns.count() != columns.shape[0] ||
       columns.count() > fragment_columns_for(plan.caps().sub_group_size))
     return false;
   if (input.type != Type::f32 || !input.has_dense_rows() || !input.rows_aligned_to(16)) return false;

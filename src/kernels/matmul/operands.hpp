@@ -4,24 +4,30 @@
 #include <span>
 
 #include "device/bits.hpp"
+#include "device/item.hpp"
 #include "kernels/activations.hpp"
 #include "kernels/matmul/product.hpp"
 
 namespace sickle {
+
+inline const float* floats_of(const std::optional<Tensor>& tensor) {
+  return tensor ? reinterpret_cast<const float*>(tensor->data) : nullptr;
+}
 
 // Kernels multiply two rows at a time: neighbours, or a gate's row and its `up` row.
 struct RowPairs {
   const std::byte* weights;
   int64_t partner_offset, pair_stride;
   int64_t matrix_strides[2];
-  float* output;
-  const float* addend;
+  std::byte* output;
+  const float *addend, *bias;
+  float scale;
   int outputs;        // for each column
   int addend_stride;  // from column to column
   int first_group;    // of the work-groups that share these rows
   int groups;
   Type type;
-  bool gated;
+  bool gated, is_activated, writes_halves;
 
   static RowPairs of(const Projection& projection) {
     const Tensor& weights = projection.weights;
@@ -30,18 +36,40 @@ struct RowPairs {
             .partner_offset = projection.up ? projection.up->data - weights.data : weights.strides[1],
             .pair_stride = (projection.up ? 1 : 2) * weights.strides[1],
             .matrix_strides = {weights.strides[2], weights.strides[3]},
-            .output = reinterpret_cast<float*>(projection.output.data),
-            .addend = projection.addend ? reinterpret_cast<const float*>(projection.addend->data) : nullptr,
+            .output = projection.output.data,
+            .addend = floats_of(projection.addend),
+            .bias = floats_of(projection.bias),
+            .scale = projection.scale,
             .outputs = outputs,
             .addend_stride = projection.addend && projection.addend->rows() > 1 ? outputs : 0,
             .type = weights.type,
-            .gated = projection.up.has_value()};
+            .gated = projection.up.has_value(),
+            .is_activated = projection.is_activated,
+            .writes_halves = projection.output.type == Type::f16};
   }
 
   [[nodiscard]] SICKLE_INLINE int count() const { return gated ? outputs : (outputs + 1) / 2; }
 
   SICKLE_INLINE void select_matrix(int64_t i2, int64_t i3) {
     weights += i2 * matrix_strides[0] + i3 * matrix_strides[1];
+  }
+
+  [[nodiscard]] SICKLE_INLINE float added_to(int64_t column, int row) const {
+    const float first = addend ? addend[column * addend_stride + row] : 0;
+    return bias ? first + bias[row] : first;
+  }
+
+  // The output for a sum to which that has been added.
+  [[nodiscard]] SICKLE_INLINE float finished(float sum, const Gate& gate) const {
+    return is_activated ? gate(sum * scale, 1) : sum * scale;
+  }
+
+  SICKLE_INLINE void put(int64_t column, int row, float value) const {
+    const int64_t at = column * outputs + row;
+    if (writes_halves)
+      store(output + at * sizeof(uint16_t), float_to_half(value));
+    else
+      store(output + at * sizeof(float), value);
   }
 
   // Past the last row it is the last row again, so that no load needs a guard.
@@ -75,11 +103,43 @@ struct Matrices {
   }
 };
 
+// Unlike an RMS norm's factor, this cannot wait until after the product.
+struct LayerNorm {
+  using Four = Pack<float, 4>;
+
+  struct Moments {
+    float mean = 0, factor = 1;
+  };
+
+  const float *weight, *bias;  // null if there is none
+
+  // Collective. Each sub-group reads the whole column, which takes less time than meeting the others would.
+  SICKLE_INLINE static Moments moments(const Item& item, const void* values, int depth, float epsilon) {
+    const auto mean_of = [&](const auto& term) SICKLE_INLINE_LAMBDA {
+      float sum = 0;
+#pragma unroll 5
+      for (int i = item.lane(); i < depth / 4; i += sub_group_size)
+        for (const float value : static_cast<const Four*>(values)[i].at) sum += term(value);
+      return item.reduce_lanes(sum, Sum{}) / static_cast<float>(depth);
+    };
+    const float mean = mean_of([](float value) { return value; });
+    return {mean, sycl::rsqrt(mean_of([=](float value) { return (value - mean) * (value - mean); }) + epsilon)};
+  }
+
+  template <int n>
+  SICKLE_INLINE void apply(Pack<float, n>& values, int at, const Moments& moments) const {
+    const auto weights = load<Pack<float, n>>(weight + at), biases = load<Pack<float, n>>(bias + at);
+#pragma unroll
+    for (int i = 0; i < n; ++i) values[i] = (values[i] - moments.mean) * moments.factor * weights[i] + biases[i];
+  }
+};
+
 // The input's columns, numbered as the rows of the dense output are.
 struct Columns {
   Tensor input;
   Tensor expert_ids;
-  const float* norm_weight;
+  const float* norm_weight;  // of an RMS norm
+  LayerNorm layer_norm;
   float norm_epsilon;
   int shape[3];     // the output's, past its first dimension
   int matrices[2];  // the weights', past their first two
@@ -88,9 +148,11 @@ struct Columns {
   static Columns of(const Product& product) {
     const Projection& first = product.projections.front();
     const auto narrow = [](int64_t extent) { return static_cast<int>(extent); };
+    const float* weight = product.norm ? floats_of(product.norm->weight) : nullptr;
     return {.input = product.input,
             .expert_ids = product.expert_ids.value_or(Tensor{}),
-            .norm_weight = product.norm ? reinterpret_cast<const float*>(product.norm->weight.data) : nullptr,
+            .norm_weight = product.has_layer_norm() ? nullptr : weight,
+            .layer_norm = product.has_layer_norm() ? LayerNorm{weight, floats_of(product.norm->bias)} : LayerNorm{},
             .norm_epsilon = product.norm ? product.norm->epsilon : 0,
             .shape = {narrow(first.output.shape[1]), narrow(first.output.shape[2]), narrow(first.output.shape[3])},
             .matrices = {narrow(first.weights.shape[2]), narrow(first.weights.shape[3])},

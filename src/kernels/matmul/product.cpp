@@ -28,15 +28,20 @@ bool has_streamable_rows(const Tensor& weights) {
 }
 
 bool suits_kernels(const Projection& projection, const Tensor& first_weights) {
-  const auto& [weights, output, up, addend, rope, cache_row] = projection;
-  if (!has_streamable_rows(weights) || output.type != Type::f32 || !output.is_dense()) return false;
+  const Tensor &weights = projection.weights, &output = projection.output;
+  const std::optional<Tensor>& up = projection.up;
+  if (!has_streamable_rows(weights) || (output.type != Type::f32 && output.type != Type::f16) || !output.is_dense())
+    return false;
   if (weights.shape[1] > max_extent || output.rows() > max_extent || output.elements() > max_extent * 64) return false;
   if (weights.shape[2] != first_weights.shape[2] || weights.shape[3] != first_weights.shape[3]) return false;
   if (up && !(up->type == weights.type && up->shape == weights.shape && up->strides == weights.strides &&
               has_streamable_rows(*up)))
     return false;
-  return !addend || (addend->type == Type::f32 && addend->is_dense() && addend->shape[0] == output.shape[0] &&
-                     (addend->rows() == 1 || addend->shape == output.shape));
+  const auto can_add = [&](const std::optional<Tensor>& term) {
+    return !term || (term->type == Type::f32 && term->is_dense() && term->shape[0] == output.shape[0] &&
+                     (term->rows() == 1 || term->shape == output.shape));
+  };
+  return can_add(projection.addend) && can_add(projection.bias);
 }
 
 // Each column of a mat-vec reads its matrix again, so it is for columns that seldom share one.
@@ -85,6 +90,9 @@ bool plan_product(Plan& plan, const Product& product) {
   if (product.expert_ids && weights.shape[2] > max_experts) return false;
   if (product.gate && !Gate::of(*product.gate)) return false;
   if (product.norm && (input.shape[0] % 4 != 0 || !product.norm->weight.rows_aligned_to(16))) return false;
+  if (product.has_layer_norm() && (plan.caps().is_cpu || input.type != Type::f32 || !input.has_dense_rows() ||
+                                   !input.rows_aligned_to(16) || !product.norm->bias->rows_aligned_to(16)))
+    return false;
   if (!std::ranges::all_of(product.projections, [&](const Projection& one) { return suits_kernels(one, weights); }))
     return false;
   if (prefers_library(product, plan.caps())) return plan_library_product(plan, product);

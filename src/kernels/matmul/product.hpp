@@ -8,9 +8,11 @@
 
 namespace sickle {
 
+// An RMS norm, or with a bias a layer norm.
 struct InputNorm {
   float epsilon;
-  Tensor weight;  // one dense f32 row
+  Tensor weight;  // one dense f32 row, and so is the bias
+  std::optional<Tensor> bias;
 };
 
 // Each token's row of an F16 cache.
@@ -19,11 +21,15 @@ struct CacheRow {
   Tensor index;  // i64
 };
 
+// output = activation((weights x input + addend + bias) * scale), or gate(weights x input, up x input).
 struct Projection {
   Tensor weights;
-  Tensor output;
-  std::optional<Tensor> up;      // with a gate: output = gate(weights x input, up x input)
-  std::optional<Tensor> addend;  // a bias row, or a residual of the output's shape
+  Tensor output;  // dense: f32, or f16 without a gate
+  std::optional<Tensor> up;
+  std::optional<Tensor> addend;  // a row, or a residual of the output's shape
+  std::optional<Tensor> bias;    // a row, and only beside an addend
+  float scale = 1;
+  bool is_activated = false;
 
   // Only for a few columns, after the addend.
   const Node* rope = nullptr;
@@ -36,9 +42,11 @@ struct Product {
 
   Tensor input;
   std::vector<Projection> projections;
-  std::optional<InputNorm> norm;  // RMS
-  const Node* gate = nullptr;     // a GLU node
+  std::optional<InputNorm> norm;
+  const Node* gate = nullptr;  // a GLU node, or the activation
   std::optional<Tensor> expert_ids;
+
+  [[nodiscard]] bool has_layer_norm() const { return norm && norm->bias; }
 
   [[nodiscard]] bool ends_in_heads() const {
     return std::ranges::any_of(projections, [](const Projection& one) { return one.rope || one.cache_row; });

@@ -62,8 +62,9 @@ struct StageColumn {
     return (i3 * columns.shape[1] + i2) * columns.shape[0] + n % columns.shape[0];
   }
 
-  // Four values times the norm's weight, with zeros past the column's end.
-  SICKLE_INLINE Four weighted(const std::byte* values, int at, float& squares) const {
+  // Four values normalized but for an RMS norm's factor, with zeros past the column's end.
+  SICKLE_INLINE Four weighted(const std::byte* values, int at, const LayerNorm::Moments& moments,
+                              float& squares) const {
     Four four{};
     if (at >= columns.depth()) return four;
     if (is_aligned_f32) {
@@ -74,6 +75,7 @@ struct StageColumn {
         if (at + i < columns.depth())
           four[i] = load_float(values + (at + i) * columns.input.strides[0], columns.input.type);
     }
+    if (columns.layer_norm.weight) columns.layer_norm.apply(four, at, moments);
     if (!columns.norm_weight) return four;
     const auto weight = load<Four>(columns.norm_weight + at);
 #pragma unroll
@@ -93,12 +95,15 @@ struct StageColumn {
       return;
     }
     const std::byte* values = columns.values(column);
+    LayerNorm::Moments moments;
+    if (columns.layer_norm.weight) moments = LayerNorm::moments(item, values, columns.depth(), columns.norm_epsilon);
     float factor = 1, scale = 1;
     if constexpr (operand == Operand::f16) {
       float largest = 0, ignored = 0;
 #pragma unroll 4
       for (int at = 4 * item.id(); at < columns.depth(); at += 4 * item.group_size())
-        for (const float value : weighted(values, at, ignored).at) largest = sycl::fmax(largest, sycl::fabs(value));
+        for (const float value : weighted(values, at, moments, ignored).at)
+          largest = sycl::fmax(largest, sycl::fabs(value));
       const HalfScale range(item.reduce_group(largest, Max{}, item.local<float>()));
       factor = range.factor, scale = range.inverse;
     }
@@ -112,7 +117,7 @@ struct StageColumn {
       Words<4> halves[2];
 #pragma unroll
       for (int lane = 0; lane < quad; ++lane) {
-        const Four four = weighted(values, first + staged.order.slice(lane, in_stage) * slice_size, squares);
+        const Four four = weighted(values, first + staged.order.slice(lane, in_stage) * slice_size, moments, squares);
         halves[0][lane] = make_pair<operand>(four[0] * factor, four[1] * factor);
         halves[1][lane] = make_pair<operand>(four[2] * factor, four[3] * factor);
       }

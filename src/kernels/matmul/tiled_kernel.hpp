@@ -134,7 +134,7 @@ struct TiledKernel : TiledArguments {
         !output.gather(partials + int64_t{place} * shape.splits * (item.group_size() / 2 * width), split, shape.splits,
                        counters[place], item.local<int>(InputStream::state_bytes)))
       return;
-    output.write<std::min(width / 8, 8)>(pairs, first_pair, columns, gate);
+    output.write<4>(pairs, first_pair, columns, gate);
   }
 
   // Each step is decoded while the one before multiplies. No product may be in flight when the loop turns:

@@ -53,14 +53,15 @@ class TileOutput {
     const int per_item = pairs.gated ? 2 : 4;
     const int first = (2 * first_pair + row_) / 4 * per_item;
     if (first >= pairs.outputs) return;
-    const bool is_aligned =
-        ((reinterpret_cast<uintptr_t>(pairs.output) | reinterpret_cast<uintptr_t>(pairs.addend)) % 16 |
-         pairs.outputs % 4) == 0;
+    const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+    const bool is_usual = (address(pairs.output) | address(pairs.addend) | address(pairs.bias)) % 16 == 0 &&
+                          pairs.outputs % 4 == 0 &&
+                          (gate.curve == Gate::Curve::sigmoid || !(pairs.gated || pairs.is_activated));
     int line = first_line_;
-    if (is_aligned && pairs.gated && gate.curve == Gate::Curve::sigmoid) {
+    if (is_usual && pairs.gated) {
       write_lines<in_flight, true>(line, pairs, first, columns, gate);
       write_lines<1, true>(line, pairs, first, columns, gate);
-    } else if (is_aligned && !pairs.gated) {
+    } else if (is_usual) {
       write_lines<in_flight, false>(line, pairs, first, columns, gate);
       write_lines<1, false>(line, pairs, first, columns, gate);
     } else {
@@ -107,14 +108,27 @@ class TileOutput {
         for (int i = 0; i < n; ++i)
           add(values[i], load<Four>(pairs.addend + first + int64_t{own[i].index} * pairs.addend_stride));
       }
+      if (!gated && (pairs.bias || pairs.scale != 1 || pairs.is_activated)) {
+        const Four bias = pairs.bias ? load<Four>(pairs.bias + first) : Four{};
+#pragma unroll
+        for (int i = 0; i < 4 * n; ++i) values[i / 4][i % 4] = (values[i / 4][i % 4] + bias[i % 4]) * pairs.scale;
+        if (pairs.is_activated) {
+#pragma unroll
+          for (int i = 0; i < 4 * n; ++i) values[i / 4][i % 4] = gate.activated(values[i / 4][i % 4]);
+        }
+      }
 #pragma unroll
       for (int i = 0; i < n; ++i) {
-        float* output = pairs.output + first + int64_t{own[i].index} * pairs.outputs;
-        const Four& four = values[i];
+        const int64_t at = first + int64_t{own[i].index} * pairs.outputs;
+        const Four& x = values[i];
         if constexpr (gated)
-          store(output, Pack<float, 2>{gate.on_sigmoid(four[0], four[1]), gate.on_sigmoid(four[2], four[3])});
+          store(pairs.output + at * sizeof(float),
+                Pack<float, 2>{gate.on_sigmoid(x[0], x[1]), gate.on_sigmoid(x[2], x[3])});
+        else if (pairs.writes_halves)
+          store(pairs.output + at * sizeof(uint16_t),
+                Words<2>{make_pair<Operand::f16>(x[0], x[1]), make_pair<Operand::f16>(x[2], x[3])});
         else
-          store(output, four);
+          store(pairs.output + at * sizeof(float), x);
       }
     }
   }
@@ -126,11 +140,10 @@ class TileOutput {
       if (index < 0) continue;
       const float* values = (four(line) = scaled(line, columns[line].scale)).at;
 #pragma nounroll
-      for (int i = 0; i < sycl::min(pairs.gated ? 2 : 4, pairs.outputs - first); ++i) {
-        const float addend = pairs.addend ? pairs.addend[index * pairs.addend_stride + first + i] : 0;
-        pairs.output[index * pairs.outputs + first + i] =
-            pairs.gated ? gate(values[2 * i], values[2 * i + 1]) : values[i] + addend;
-      }
+      for (int i = 0; i < sycl::min(pairs.gated ? 2 : 4, pairs.outputs - first); ++i)
+        pairs.put(index, first + i,
+                  pairs.gated ? gate(values[2 * i], values[2 * i + 1])
+                              : pairs.finished(values[i] + pairs.added_to(index, first + i), gate));
     }
   }
 

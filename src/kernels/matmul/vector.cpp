@@ -65,6 +65,9 @@ class RowStream {
         ring_(ring),
         slots_(slots) {
     begin_pair();
+  }
+
+  SICKLE_INLINE void fill(int slots) {
 #pragma nounroll
     for (int slot = 0; slot < slots; ++slot) fetch();
   }
@@ -168,6 +171,8 @@ struct VectorKernel {
       const int sub_group = item.uniform_sub_group();
       RowStream<F> stream(item, rows, first + sub_group, end, columns.depth(),
                           item.local(header_bytes + sub_group * ring_bytes), header.task.slots);
+      // The input would queue up behind a whole ring of weights, so only an early start fills all of it first.
+      stream.fill(weights_are_ready ? header.task.slots : 1);
       predecessor.wait(item);
       if (!admits_early) admit_successor();
 
@@ -177,6 +182,7 @@ struct VectorKernel {
       stage_input(item, header.task.input, staged);
       if (is_early) header.extras[item.id()] = extras;
       item.barrier();
+      if (!weights_are_ready) stream.fill(header.task.slots - 1);
       // Rows this short would leave half of the lanes idle, so each lane takes only one of them.
       if constexpr (Quantized<F>) {
         if (2 * columns.depth() <= ByteChunk::per_lane * sub_group_size) {
@@ -232,6 +238,15 @@ struct VectorKernel {
       }
       squares = item.reduce_lanes(squares, Sum{});
       if (item.lane() == 0) item.local<Header>()->squares[item.sub_group()] = squares;
+    } else if (columns.layer_norm.weight) {
+      if (start >= octets) return;
+      const auto moments = LayerNorm::moments(item, input, columns.depth(), columns.norm_epsilon);
+#pragma nounroll
+      for (int first = start; first < octets; first += item.group_size()) {
+        Octet values = octet_of(input, first + item.lane());
+        if (first + item.lane() < octets) columns.layer_norm.apply(values, 8 * (first + item.lane()), moments);
+        put(first + item.lane(), values);
+      }
     } else {
 #pragma nounroll
       for (int first = start; first < octets; first += in_flight * item.group_size()) {

@@ -54,7 +54,7 @@ class VectorRows : public RowPairs {
   SICKLE_INLINE void select_column(int64_t column) {
     if (ending_.turns) ending_.turns += column * ending_.pairs_per_head;
     if (ending_.cache) ending_.cache_row += column;
-    output += column * outputs;
+    output += column * outputs * (writes_halves ? 2 : 4);
     if (addend) addend += column * addend_stride;
   }
 
@@ -83,6 +83,7 @@ class VectorRows : public RowPairs {
   [[nodiscard]] SICKLE_INLINE Extras extras(int pair) const {
     Extras extras;
     if (addend) extras.addends = {addend[index(pair, 0)], addend[index(pair, 1)]};
+    if (bias) extras.addends = {extras.addends[0] + bias[index(pair, 0)], extras.addends[1] + bias[index(pair, 1)]};
     if (ending_.turns) extras.turn = ending_.turns[pair % ending_.pairs_per_head];
     if (ending_.cache) extras.cache_row = *ending_.cache_row;
     return extras;
@@ -90,7 +91,7 @@ class VectorRows : public RowPairs {
 
   SICKLE_INLINE void write(int pair, Pack<float, 2> sums, const Extras& extras, const Gate& gate) const {
     if (gated) {
-      output[pair] = gate(sums[0], sums[1]);
+      store(output + pair * sizeof(float), gate(sums[0], sums[1]));
       return;
     }
     sums = {sums[0] + extras.addends[0], sums[1] + extras.addends[1]};
@@ -98,7 +99,7 @@ class VectorRows : public RowPairs {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       if (!ending_.cache)
-        output[index(pair, side)] = sums[side];
+        put(0, index(pair, side), finished(sums[side], gate));
       else if (extras.cache_row >= 0 && extras.cache_row < ending_.cache_rows)
         store(ending_.cache + extras.cache_row * ending_.cache_stride + 2 * index(pair, side),
               float_to_half(sums[side]));
