@@ -20,20 +20,22 @@ SICKLE_INLINE uint32_t local_address(const void* local) {
 #endif
 
 // Data that is read once should leave the cache first, sparing the activations, tables and code.
+// ptxas 12.8 can make an illegal instruction of that hint, so only code that tools/check_machine_code.py has seen
+// carries it, and none that a driver compiles.
 enum class Reuse : uint8_t { likely, none };
 
-#if SICKLE_SM >= 800
 SICKLE_INLINE uint64_t evict_first() {
   uint64_t policy = 0;
+#if SICKLE_WGMMA
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#endif
   return policy;
 }
-#endif
 
 template <Reuse reuse = Reuse::likely>
 SICKLE_INLINE void start_copy(std::byte* to, const std::byte* from) {
 #if SICKLE_SM >= 800
-  if constexpr (reuse == Reuse::none)
+  if constexpr (SICKLE_WGMMA && reuse == Reuse::none)
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(local_address(to)), "l"(from),
                  "l"(evict_first())
                  : "memory");

@@ -14,12 +14,12 @@ namespace sickle {
 // a sub-group, which SYCL's own collectives do not know.
 class Item {
  public:
-  Item(sycl::nd_item<1> item, int groups, std::byte* local) : item_(item), groups_(groups), local_(local) {}
+  Item(sycl::nd_item<1> item, std::byte* local) : item_(item), local_(local) {}
 
   [[nodiscard]] int id() const { return static_cast<int>(item_.get_local_id(0)); }
   [[nodiscard]] int group_size() const { return static_cast<int>(item_.get_local_range(0)); }
   [[nodiscard]] int group() const { return static_cast<int>(item_.get_group(0)); }
-  [[nodiscard]] int groups() const { return groups_; }
+  [[nodiscard]] int groups() const { return static_cast<int>(item_.get_group_range(0)); }
   [[nodiscard]] int lane() const { return static_cast<int>(static_cast<unsigned>(id()) % sub_group_size); }
   [[nodiscard]] int sub_group() const { return static_cast<int>(static_cast<unsigned>(id()) / sub_group_size); }
   // The same, in a form that tells the compiler that all lanes agree. Collective.
@@ -110,7 +110,6 @@ class Item {
 
  private:
   sycl::nd_item<1> item_;
-  int groups_;
   std::byte* local_;
 };
 

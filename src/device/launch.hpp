@@ -14,7 +14,6 @@ struct Grid {
   int64_t groups;
   int group_size;
   size_t local_bytes = 0;
-  int idle_groups = 0;  // after the others: they only hold a place on their multiprocessors
 };
 
 // What the register allocator may assume of a kernel's launches.
@@ -62,8 +61,7 @@ template <Bounds bounds, class Kernel>
 struct OverlapsPredecessor {
   Kernel kernel;
   Predecessor predecessor;
-  int groups;
-  bool holds_places;
+
   sycl::local_accessor<sycl::uint4> local;
 
 #if SICKLE_SM
@@ -76,14 +74,12 @@ struct OverlapsPredecessor {
 #ifndef __SYCL_DEVICE_ONLY__
     return;  // or the compiler would optimize every kernel for the host as well
 #endif
-    const Item item(position, groups, reinterpret_cast<std::byte*>(&local[0]));
+    const Item item(position, reinterpret_cast<std::byte*>(&local[0]));
     if constexpr (std::is_invocable_v<Kernel, Item, Predecessor>) {
       [[clang::always_inline]] kernel(item, predecessor);
     } else {
-      if (holds_places) admit_successor();
       predecessor.wait(item);
       admit_successor();
-      if (item.group() >= groups) return;
       [[clang::always_inline]] kernel(item);
     }
   }
@@ -96,9 +92,8 @@ void enqueue(Queue& queue, const Grid& grid, const Kernel& kernel, uint64_t* sta
   namespace oneapi = sycl::ext::oneapi::experimental;
   oneapi::submit(queue, [&](sycl::handler& handler) {
     const sycl::local_accessor<sycl::uint4> local(grid.local_bytes / sizeof(sycl::uint4) + 1, handler);
-    oneapi::nd_launch(handler, sycl::nd_range<1>((grid.groups + grid.idle_groups) * grid.group_size, grid.group_size),
-                      OverlapsPredecessor<bounds, Kernel>{kernel, Predecessor(start_time),
-                                                          static_cast<int>(grid.groups), grid.idle_groups > 0, local});
+    oneapi::nd_launch(handler, sycl::nd_range<1>(grid.groups * grid.group_size, grid.group_size),
+                      OverlapsPredecessor<bounds, Kernel>{kernel, Predecessor(start_time), local});
   });
 }
 

@@ -51,6 +51,7 @@ struct HeadsInRegisters : Chains {
   static constexpr int per_lane = 8;
 
   int team_bits;
+  bool admits_early;
 
   static bool suits(const Chain& chain, int lanes) {
     const int64_t size = chain.input.shape[0];
@@ -63,7 +64,10 @@ struct HeadsInRegisters : Chains {
                0;
   }
 
-  SICKLE_INLINE void operator()(const Item& item) const {
+  SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    if (admits_early) admit_successor();
+    predecessor.wait(item);
+    admit_successor();
     // With a copy of the code for each chain, its fields stay among the kernel's arguments and cost no registers.
 #pragma unroll
     for (int i = 0; i < HeadChain::max_chains; ++i)
@@ -233,15 +237,41 @@ bool is_supported(const HeadChain& chain) {
          (is_float(chain.output.type) || can_encode) && chain.output.has_dense_rows();
 }
 
-// Gives each chain a work-group for every so many heads. False if they are too many for one launch.
-template <Bounds bounds, class Kernel>
-bool launch_heads(Plan& plan, Kernel kernel, int heads_per_group, Grid grid) {
-  for (Chain& chain : kernel.chains) {
-    if (grid.groups >= INT32_MAX) return false;
-    chain.first_group = static_cast<int>(grid.groups);
-    grid.groups += ceil_div(chain.input.rows(), heads_per_group);
+// Gives each chain a work-group for every so many heads, and returns their number.
+int64_t assign_groups(Chains& all, int heads_per_group) {
+  int64_t groups = 0;
+  for (Chain& chain : all.chains) {
+    chain.first_group = static_cast<int>(std::min<int64_t>(groups, INT32_MAX));
+    groups += ceil_div(chain.input.rows(), heads_per_group);
   }
-  launch<bounds>(plan, "heads", grid, kernel);
+  return groups;
+}
+
+bool plan_in_registers(Plan& plan, Chains all, int head_size) {
+  constexpr Bounds bounds{.resident_groups = 5};
+  const DeviceCaps& caps = plan.caps();
+  const int team_bits = std::bit_width<unsigned>(head_size / HeadsInRegisters::per_lane - 1);
+  Grid grid{assign_groups(all, bounds.max_group_size >> team_bits), bounds.max_group_size};
+  // A few heads take less time than attention needs to start, so it must start early. It then spreads evenly only if
+  // this kernel holds one place on every multiprocessor, with idle work-groups and unused local memory.
+  const bool admits_early = caps.overlaps_launches && grid.groups < caps.compute_units;
+  if (admits_early) grid = {caps.compute_units, grid.group_size, caps.local_memory * 2 / 5};
+  launch<bounds>(plan, "heads", grid, HeadsInRegisters{all, team_bits, admits_early});
+  return grid.groups < INT32_MAX;
+}
+
+bool plan_in_local_memory(Plan& plan, Chains all, int head_size) {
+  const DeviceCaps& caps = plan.caps();
+  const auto sub_groups =
+      static_cast<int>(std::min<size_t>(8, (caps.local_memory - 2 * sizeof(Chain)) / (head_size * sizeof(float))));
+  if (sub_groups == 0) return false;
+  // With many heads, a work-group's start would cost more than its work.
+  const int64_t resident = 16 * int64_t{caps.compute_units};
+  const auto in_turn = static_cast<int>(std::clamp<int64_t>(all.chains[0].input.rows() / resident, 1, 16));
+  const Grid grid{assign_groups(all, sub_groups * in_turn), sub_groups * caps.sub_group_size,
+                  sizeof(Chain) + sizeof(float) * sub_groups * head_size};
+  launch<Bounds{.resident_groups = 2}>(plan, "heads", grid,
+                                       HeadsInLocalMemory{all, plan.codebooks(), head_size, in_turn});
   return grid.groups < INT32_MAX;
 }
 
@@ -275,24 +305,12 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
         .to_cache = chain.cache_rows.has_value()};
     head_size = std::max(head_size, static_cast<int>(chain.input.shape[0]));
   }
-
-  const DeviceCaps& caps = plan.caps();
-  if (std::ranges::all_of(std::span(all.chains).first(chains.size()),
-                          [&](const Chain& chain) { return HeadsInRegisters::suits(chain, caps.sub_group_size); })) {
-    constexpr Bounds bounds{.resident_groups = 5};
-    const int team_bits = std::bit_width<unsigned>(head_size / HeadsInRegisters::per_lane - 1);
-    return launch_heads<bounds>(plan, HeadsInRegisters{all, team_bits}, bounds.max_group_size >> team_bits,
-                                {0, bounds.max_group_size});
-  }
-  const auto sub_groups =
-      static_cast<int>(std::min<size_t>(8, (caps.local_memory - 2 * sizeof(Chain)) / (head_size * sizeof(float))));
-  if (sub_groups == 0) return false;
-  // With many heads, a work-group's start would cost more than its work.
-  const int64_t resident = 16 * int64_t{caps.compute_units};
-  const auto in_turn = static_cast<int>(std::clamp<int64_t>(chains.front().input.rows() / resident, 1, 16));
-  return launch_heads<Bounds{.resident_groups = 2}>(
-      plan, HeadsInLocalMemory{all, plan.codebooks(), head_size, in_turn}, sub_groups * in_turn,
-      {0, sub_groups * caps.sub_group_size, sizeof(Chain) + sizeof(float) * sub_groups * head_size});
+  const auto suits_registers = [&](const Chain& chain) {
+    return HeadsInRegisters::suits(chain, plan.caps().sub_group_size);
+  };
+  return std::ranges::all_of(std::span(all.chains).first(chains.size()), suits_registers)
+             ? plan_in_registers(plan, all, head_size)
+             : plan_in_local_memory(plan, all, head_size);
 }
 
 OpRows rope_ops() {

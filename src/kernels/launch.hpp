@@ -13,15 +13,10 @@ namespace sickle {
 // Every device can launch a grid of this many.
 constexpr int64_t max_groups = 1 << 22;
 
-// An early work-group lands wherever there is room, and two of one product on a multiprocessor are slow. So a small
-// grid may admit its successor early only if it takes a place on every multiprocessor, which this makes it do.
-void hold_places(Grid& grid, const DeviceCaps& caps);
-
 // Runs kernel(item) over a grid.
 template <Bounds bounds = Bounds{}, class Kernel>
-void launch(Plan& plan, std::string_view name, Grid grid, const Kernel& kernel) {
+void launch(Plan& plan, std::string_view name, const Grid& grid, const Kernel& kernel) {
   if (grid.groups == 0) return;
-  if constexpr (!std::is_invocable_v<Kernel, Item, Predecessor>) hold_places(grid, plan.caps());
   plan.add({name, [=](Queue& queue, uint64_t* start_time) { enqueue<bounds>(queue, grid, kernel, start_time); }});
 }
 

@@ -24,7 +24,7 @@ struct NarrowShape {
 };
 
 // It lives in local memory, where it costs the inner loop no registers.
-struct alignas(copy_unit) Header {
+struct alignas(cache_line) Header {
   VectorRows rows;
   Pack<int, 2> tiles;
   float squares[max_sub_groups][8];  // of each column, for the norm
@@ -214,7 +214,7 @@ struct NarrowKernel : NarrowArguments {
     const bool has_pair = batch + tile < batch_end && pair < header.rows.count();
     VectorRows rows = header.rows;
     rows.select_column(column);
-    const VectorRows::Extras extras = has_pair ? rows.extras(pair) : VectorRows::Extras{};
+    const VectorRows::Extras extras = has_pair ? rows.extras<Frills::none>(pair) : VectorRows::Extras{};
     item.barrier();
     if (!has_pair) return;
     Pack<float, 2> sums{};
@@ -226,7 +226,7 @@ struct NarrowKernel : NarrowArguments {
       squares += header.squares[lane][column];
     }
     const float factor = columns.norm_factor(squares);
-    rows.write(pair, {sums[0] * factor, sums[1] * factor}, extras, gate);
+    rows.write<Frills::none>(pair, {sums[0] * factor, sums[1] * factor}, extras, gate);
   }
 };
 
@@ -288,7 +288,7 @@ bool plan_narrow_launch(Plan& plan, const Product& product, std::span<const Proj
 bool plan_narrow_product(Plan& plan, const Product& product) {
   const Tensor& input = product.input;
   const Columns columns = Columns::of(product);
-  if (!plan.caps().has_tiles || columns.routed || product.has_layer_norm() || columns.count() != columns.shape[0] ||
+  if (!plan.caps().has_tiles || columns.routed || product.has_frills() || columns.count() != columns.shape[0] ||
       columns.count() > fragment_columns_for(plan.caps().sub_group_size))
     return false;
   if (input.type != Type::f32 || !input.has_dense_rows() || !input.rows_aligned_to(16)) return false;

@@ -48,6 +48,13 @@ struct Product {
 
   [[nodiscard]] bool has_layer_norm() const { return norm && norm->bias; }
 
+  // What Llama-style models never need.
+  [[nodiscard]] bool has_frills() const {
+    return has_layer_norm() || std::ranges::any_of(projections, [](const Projection& one) {
+             return one.bias || one.scale != 1 || one.is_activated || one.output.type != Type::f32;
+           });
+  }
+
   [[nodiscard]] bool ends_in_heads() const {
     return std::ranges::any_of(projections, [](const Projection& one) { return one.rope || one.cache_row; });
   }

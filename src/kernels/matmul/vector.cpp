@@ -30,11 +30,12 @@ struct Task {
 };
 
 // The task lives in local memory, where it costs the inner loop no registers.
-struct alignas(copy_unit) Header {
+struct alignas(cache_line) Header {
   Task task;
   float squares[max_sub_groups];  // each sub-group's sum, for the norm
   VectorRows::Extras extras[early_pairs];
 };
+
 constexpr int header_bytes = sizeof(Header);
 
 template <class F>
@@ -42,10 +43,20 @@ constexpr SpanLayout chunk_span(int lanes) {
   return span_of<F>(ChunkFor<F>::per_lane * lanes);
 }
 
+// Copies are quickest where local memory is aligned as their source is: on an H100, being off by half a 32-byte sector
+// costs 5% of a token. So a chunk that starts in the middle of a sector does the same in its slot.
+template <class F>
+constexpr int sector_skew = chunk_span<F>(32).bytes % (2 * copy_unit) == 0 ? 0 : copy_unit;
+
+template <class F>
+SICKLE_INLINE int sector_offset(const std::byte* from) {
+  return static_cast<int>(reinterpret_cast<uintptr_t>(from)) & sector_skew<F>;
+}
+
 // The room that a chunk of one row takes in a ring.
 template <class F>
 constexpr int chunk_pitch(int lanes, int depth) {
-  return span_of<F>(std::min(ChunkFor<F>::per_lane * lanes, depth)).slot_bytes();
+  return round_up(span_of<F>(std::min(ChunkFor<F>::per_lane * lanes, depth)).slot_bytes() + sector_skew<F>, cache_line);
 }
 
 // A sub-group's walk through the chunks of its pairs of rows.
@@ -65,9 +76,6 @@ class RowStream {
         ring_(ring),
         slots_(slots) {
     begin_pair();
-  }
-
-  SICKLE_INLINE void fill(int slots) {
 #pragma nounroll
     for (int slot = 0; slot < slots; ++slot) fetch();
   }
@@ -96,7 +104,8 @@ class RowStream {
     if (pair_ < end_) {
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
-        start_span_copy<span, sub_group_size>(item_.lane(), slot(side), from_[side], sycl::min(left_, span.bytes));
+        start_span_copy<span, sub_group_size>(item_.lane(), slot(side) + sector_offset<F>(from_[side]), from_[side],
+                                              sycl::min(left_, span.bytes));
         from_[side] += span.bytes;
       }
       left_ -= span.bytes;
@@ -118,7 +127,7 @@ class RowStream {
   const std::byte* from_[2]{};
 };
 
-template <class Formats>
+template <class Formats, Frills frills>
 struct VectorKernel {
   Matrices matrices;
   HeadEnding endings[Product::max_projections];
@@ -128,7 +137,8 @@ struct VectorKernel {
   const Codebooks* codebooks;
   int slots[Product::max_projections];  // of a ring
   int ring_bytes;                       // for each sub-group
-  int totals_start;                     // in local memory
+
+  int totals_start;  // in local memory
   bool weights_are_ready;
   bool admits_early;
 
@@ -171,18 +181,16 @@ struct VectorKernel {
       const int sub_group = item.uniform_sub_group();
       RowStream<F> stream(item, rows, first + sub_group, end, columns.depth(),
                           item.local(header_bytes + sub_group * ring_bytes), header.task.slots);
-      // The input would queue up behind a whole ring of weights, so only an early start fills all of it first.
-      stream.fill(weights_are_ready ? header.task.slots : 1);
       predecessor.wait(item);
       if (!admits_early) admit_successor();
 
       auto* staged = item.local<ChunkFor<F>>(header_bytes + item.sub_groups() * ring_bytes);
       const bool is_early = item.id() < sycl::min(end - first, early_pairs);
-      const VectorRows::Extras extras = is_early ? rows.extras(first + item.id()) : VectorRows::Extras{};
+      const VectorRows::Extras extras = is_early ? rows.extras<frills>(first + item.id()) : VectorRows::Extras{};
       stage_input(item, header.task.input, staged);
       if (is_early) header.extras[item.id()] = extras;
       item.barrier();
-      if (!weights_are_ready) stream.fill(header.task.slots - 1);
+
       // Rows this short would leave half of the lanes idle, so each lane takes only one of them.
       if constexpr (Quantized<F>) {
         if (2 * columns.depth() <= ByteChunk::per_lane * sub_group_size) {
@@ -204,10 +212,11 @@ struct VectorKernel {
     item.barrier();
 #pragma nounroll
     for (int pair = first + item.id(); pair < end; pair += item.group_size()) {
-      const VectorRows::Extras extras = pair - first < early_pairs ? header.extras[pair - first] : rows.extras(pair);
+      const VectorRows::Extras extras =
+          pair - first < early_pairs ? header.extras[pair - first] : rows.extras<frills>(pair);
       const auto totals =
           header.task.is_void ? Pack<float, 2>{} : item.local<Pack<float, 2>>(totals_start)[pair - first];
-      rows.write(pair, {totals[0] * factor, totals[1] * factor}, extras, gate);
+      rows.write<frills>(pair, {totals[0] * factor, totals[1] * factor}, extras, gate);
     }
   }
 
@@ -238,7 +247,7 @@ struct VectorKernel {
       }
       squares = item.reduce_lanes(squares, Sum{});
       if (item.lane() == 0) item.local<Header>()->squares[item.sub_group()] = squares;
-    } else if (columns.layer_norm.weight) {
+    } else if (frills == Frills::all && columns.layer_norm.weight) {
       if (start >= octets) return;
       const auto moments = LayerNorm::moments(item, input, columns.depth(), columns.norm_epsilon);
 #pragma nounroll
@@ -274,8 +283,10 @@ struct VectorKernel {
 #pragma nounroll
       for (int chunk = 0, left = columns.depth(); left > 0; ++chunk, left -= ChunkFor<F>::per_lane * sub_group_size) {
         const std::byte* rows[sides];
-        for (int i = 0; i < sides; ++i)
-          rows[i] = stream.slot(sides == 2 ? i : side) + span.skew(sources[i] + chunk * (span.bytes % copy_unit));
+        for (int i = 0; i < sides; ++i) {
+          const std::byte* source = sources[i] + chunk * (span.bytes % (2 * copy_unit));
+          rows[i] = stream.slot(sides == 2 ? i : side) + (sector_offset<F>(source) + span.skew(source));
+        }
         stream.arrive();
         staged[chunk].template multiply<F>(item.lane() * sides / 2, rows, left, *codebooks, totals);
         stream.release();
@@ -290,7 +301,7 @@ struct VectorKernel {
   }
 };
 
-template <class Formats>
+template <class Formats, Frills frills>
 bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Projection> projections) {
   const DeviceCaps& caps = plan.caps();
   const Columns columns = Columns::of(product);
@@ -320,19 +331,20 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
   const int sub_groups = std::min({max_sub_groups, caps.max_group_size / caps.sub_group_size, spare / slot_bytes});
   if (sub_groups < 1) return false;
   const int jobs = ceil_div(most_pairs, sub_groups) * chunks;
-  const int wanted_slots = std::clamp(ring_target / slot_bytes, min_slots, max_copy_depth);
+  // An expert's product is short, and does better to leave room for the next kernel.
+  const int wanted_slots = std::clamp(ring_target / slot_bytes, columns.routed ? 2 : min_slots, max_copy_depth);
   const int ring_bytes = std::min({wanted_slots, spare / sub_groups / slot_bytes, jobs}) * slot_bytes;
 
-  VectorKernel<Formats> kernel{.matrices = matrices,
-                               .groups_per_column = Divisor(matrices.groups),
-                               .columns = columns,
-                               .gate = gate_of(product),
-                               .codebooks = plan.codebooks(),
+  VectorKernel<Formats, frills> kernel{.matrices = matrices,
+                                       .groups_per_column = Divisor(matrices.groups),
+                                       .columns = columns,
+                                       .gate = gate_of(product),
+                                       .codebooks = plan.codebooks(),
 
-                               .ring_bytes = ring_bytes,
-                               .totals_start = header_bytes + sub_groups * ring_bytes + input_bytes,
-                               .weights_are_ready = weights_are_ready,
-                               .admits_early = weights_are_ready || !columns.routed};
+                                       .ring_bytes = ring_bytes,
+                                       .totals_start = header_bytes + sub_groups * ring_bytes + input_bytes,
+                                       .weights_are_ready = weights_are_ready,
+                                       .admits_early = weights_are_ready || !columns.routed};
   for (size_t i = 0; i < projections.size(); ++i) {
     const std::optional<HeadEnding> ending = HeadEnding::plan(plan, projections[i]);
     if (!ending) return false;
@@ -359,7 +371,11 @@ bool plan_vector_product(Plan& plan, const Product& product) {
   };
   if (!std::ranges::all_of(product.projections, has_whole_runs)) return false;
   return for_each_kernel<WeightFormats>(product, [&]<class Formats>(Formats, std::span<const Projection> projections) {
-    return plan_vector_launch<Formats>(plan, product, projections);
+    if (!product.has_frills()) return plan_vector_launch<Formats, Frills::none>(plan, product, projections);
+    // The formats that speech and embedding models come in.
+    if constexpr (std::ranges::any_of(std::array{Type::f16, Type::q8_0, Type::q5_0, Type::q5_1}, Formats::contains))
+      return plan_vector_launch<Formats, Frills::all>(plan, product, projections);
+    return false;
   });
 }
 

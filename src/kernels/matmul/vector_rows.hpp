@@ -39,6 +39,9 @@ struct HeadEnding {
   }
 };
 
+// Whether a kernel has the code for Product::has_frills. Its beginning and end run cold, so code costs even unused.
+enum class Frills : bool { none, all };
+
 // One matrix and one column.
 class VectorRows : public RowPairs {
  public:
@@ -80,15 +83,18 @@ class VectorRows : public RowPairs {
     return even;
   }
 
+  template <Frills frills>
   [[nodiscard]] SICKLE_INLINE Extras extras(int pair) const {
     Extras extras;
     if (addend) extras.addends = {addend[index(pair, 0)], addend[index(pair, 1)]};
-    if (bias) extras.addends = {extras.addends[0] + bias[index(pair, 0)], extras.addends[1] + bias[index(pair, 1)]};
+    if (frills == Frills::all && bias)
+      extras.addends = {extras.addends[0] + bias[index(pair, 0)], extras.addends[1] + bias[index(pair, 1)]};
     if (ending_.turns) extras.turn = ending_.turns[pair % ending_.pairs_per_head];
     if (ending_.cache) extras.cache_row = *ending_.cache_row;
     return extras;
   }
 
+  template <Frills frills>
   SICKLE_INLINE void write(int pair, Pack<float, 2> sums, const Extras& extras, const Gate& gate) const {
     if (gated) {
       store(output + pair * sizeof(float), gate(sums[0], sums[1]));
@@ -98,7 +104,9 @@ class VectorRows : public RowPairs {
     if (ending_.turns) sums = Rotation::turned(sums, extras.turn);
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      if (!ending_.cache)
+      if (!ending_.cache && frills == Frills::none)
+        store(output + index(pair, side) * sizeof(float), sums[side]);
+      else if (!ending_.cache)
         put(0, index(pair, side), finished(sums[side], gate));
       else if (extras.cache_row >= 0 && extras.cache_row < ending_.cache_rows)
         store(ending_.cache + extras.cache_row * ending_.cache_stride + 2 * index(pair, side),

@@ -25,9 +25,13 @@ constexpr StageOrder order_of{Quantized<F>};
 template <class F>
 constexpr SpanLayout stage_span = span_of<F>(order_of<F>.depth());
 
-// An odd number of units spreads a sub-group's rows over all banks.
+// Copies are quickest where local memory is aligned as their source is. Rows of whole cache lines can keep that, and
+// spread over the banks by trading neighbouring units in every other row. Other rows take an odd number of units.
 template <class F>
-constexpr int row_pitch = (stage_span<F>.units() | 1) * copy_unit;
+constexpr bool trades_units = !Quantized<F> && F::block_bytes == 2;
+
+template <class F>
+constexpr int row_pitch = (stage_span<F>.units() | !trades_units<F>)*copy_unit;
 
 // A stage of a sub-group's rows: first the first row of each pair, then the second.
 template <class F>
@@ -41,17 +45,19 @@ struct WeightStage {
                                   int left) {
     constexpr int lanes = sub_group_size / 2;
     const int side = item.lane() / lanes, lane = item.lane() % lanes;
-    slot += side * side_bytes;
+    const auto place = [&](int pair) {
+      const int trade = trades_units<F> && pair % 2 ? (lane ^ 1) - lane : 0;
+      return slot + (side * side_bytes + pair * row_pitch<F> + trade * copy_unit);
+    };
     if (left >= span.bytes && first_pair + quads <= (pairs.gated ? pairs.outputs : pairs.outputs / 2)) {
       const std::byte* from = pairs.weights + first_pair * pairs.pair_stride + side * pairs.partner_offset + offset;
 #pragma unroll
       for (int pair = 0; pair < quads; ++pair, from += pairs.pair_stride)
-        start_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>, from);
+        start_span_copy<span, lanes>(lane, place(pair), from);
     } else if (left > 0) {
 #pragma nounroll
       for (int pair = 0; pair < quads; ++pair)
-        start_padded_span_copy<span, lanes>(lane, slot + pair * row_pitch<F>,
-                                            pairs.row(first_pair + pair, side) + offset, left);
+        start_padded_span_copy<span, lanes>(lane, place(pair), pairs.row(first_pair + pair, side) + offset, left);
     }
   }
 
@@ -67,7 +73,7 @@ template <class F>
 class StepDecoder {
  public:
   SICKLE_INLINE StepDecoder(const Item& item, const Codebooks& codebooks)
-      : lane_(item.id() % quad), codebooks_(codebooks) {}
+      : lane_(item.id() % quad), trade_(item.id() / quad % 2 * copy_unit), codebooks_(codebooks) {}
 
   SICKLE_INLINE Pack<TileRows, 4> decode(const Pack<const std::byte*, 2>& rows, int step) {
     Pack<TileRows, 4> parts;
@@ -93,12 +99,16 @@ class StepDecoder {
       constexpr Scales precision = F::block_size == 32 ? Scales::exact : Scales::rounded;
       const Slice& scaled = both[F::pairs_share_scale ? 0 : step % 2];
       return to_pairs<F, precision>({both[step % 2].codes, scaled.scale, scaled.offset});
+    } else if constexpr (trades_units<F>) {
+      row += order_of<F>.slice(lane_, step) * sizeof(SlicePairs);
+      const auto first = load<Words<4>>(row + trade_), second = load<Words<4>>(row + (trade_ ^ copy_unit));
+      return {first[0], first[1], first[2], first[3], second[0], second[1], second[2], second[3]};
     } else {
       return load_pairs<F>(row, order_of<F>.slice(lane_, step));
     }
   }
 
-  int lane_;
+  int lane_, trade_;
   const Codebooks& codebooks_;
   Slice slices_[2][2]{};
 };
