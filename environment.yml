@@ -9,6 +9,8 @@ dependencies:
   - llama.cpp=9222=cpu*
   - cuda-nvcc-tools=12.8
   - cuda-nvvm-impl=12.8
+  - cuda-cuobjdump=12.8
+  - cuda-nvdisasm=12.8
   - cuda-cudart-dev_linux-64=12.8
   - cuda-driver-dev_linux-64=12.8
   - rocm-device-libs=6.4

@@ -5,6 +5,7 @@ source "$(dirname "$0")/build.sh"
 
 make_bundle() {
   configure_and_build bundle
+  if [[ $targets == *sm_90a* ]]; then python "$checkout/tools/check_machine_code.py" "$build/lib/libsickle.so"; fi
   publish "$build/sickle.tar.xz" "$(absolute "${OUT:-$checkout/build}")"
 }
 

@@ -5,12 +5,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "cli/ceilings.hpp"
 #include "cli/commands.hpp"
 #include "cli/families.hpp"
 #include "cli/missing.hpp"
 #include "device/settings.hpp"
 #include "device/text.hpp"
+#include "graph/ceilings.hpp"
 
 namespace sickle::cli {
 namespace {
@@ -117,7 +117,7 @@ bool check_device(const Report& report, Device& device, Json& entry) {
       entry["checks"].push_back(check_family(report, device, engine, family));
       passed = passed && entry["checks"].back()["passed"].get<bool>();
     }
-    const Ceilings ceilings = measure_ceilings(device, engine);
+    const Ceilings ceilings = measure_ceilings(device);
     report.line("  Bandwidth    {:.1f} GB/s\n  Matrix rate  {:.2f} TFLOP/s", ceilings.bandwidth_gb_s,
                 ceilings.matrix_tflop_s);
     entry.update({{"bandwidth_gb_s", ceilings.bandwidth_gb_s}, {"matrix_tflop_s", ceilings.matrix_tflop_s}});

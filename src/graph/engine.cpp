@@ -48,7 +48,8 @@ Engine::Engine(Device& device, const Codebooks& codebooks, std::optional<DeviceC
       caps_(caps),
       codebooks_(allocate_or_throw(device, sizeof codebooks)),
       counters_(allocate_or_throw(device, Workspace::counter_count * sizeof(uint32_t))),
-      tables_(allocate_or_throw(device, Workspace::table_bytes)) {
+      tables_(allocate_or_throw(device, Workspace::table_bytes)),
+      is_profiled_(!settings().profile.empty()) {
   device.write(codebooks_.get(), &codebooks, sizeof codebooks);
   device.fill(counters_.get(), 0, Workspace::counter_count * sizeof(uint32_t));
 }
@@ -82,7 +83,7 @@ void Engine::plan(Program& program) {
     this->plan(program);
     return;
   }
-  if (!settings().profile.empty() && plan.caps().has_clock) {
+  if (is_profiled_ && plan.caps().has_clock) {
     plan_marker(plan);
     program.start_times = allocate_or_throw(device_, plan.launches().size() * sizeof(uint64_t));
   }
@@ -129,17 +130,17 @@ void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_poin
       starts.push_back(std::chrono::nanoseconds(ProfileClock::now() - submitted).count());
     }
   }
-  profile_graph(program.steps, program.launches, {submitted, submitted - called, starts, replays});
+  profile_graph(device_, program.steps, program.launches, {submitted, submitted - called, starts, replays});
 }
 
 void Engine::run(Program& program) {
   const auto called = ProfileClock::now();
   const std::scoped_lock lock(mutex_);
   if (program.scratch_moves != scratch_moves_) plan(program);
-  if (settings().profile.empty())
-    enqueue(program);
-  else
+  if (is_profiled_)
     run_profiled(program, called);
+  else
+    enqueue(program);
 }
 
 }  // namespace sickle

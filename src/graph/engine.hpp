@@ -34,6 +34,8 @@ class SICKLE_API Engine {
   // Only enqueues. A program that runs again is recorded, and replayed from then on.
   void run(Program& program);
 
+  void leave_out_of_profile() { is_profiled_ = false; }
+
  private:
   void plan(Program& program);
   void enqueue(Program& program);
@@ -45,6 +47,7 @@ class SICKLE_API Engine {
   std::shared_ptr<std::byte> codebooks_, counters_, tables_, scratch_;
   size_t scratch_bytes_ = 0;
   int scratch_moves_ = 0;
+  bool is_profiled_;
 };
 
 }  // namespace sickle

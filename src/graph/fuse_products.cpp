@@ -6,9 +6,6 @@
 namespace sickle {
 namespace {
 
-// No product kernel ends in heads for more.
-constexpr int64_t max_head_tokens = 8;
-
 // The ADD or MUL that has the source's result as one operand, and the slot of the other.
 std::pair<const GraphNode*, int> take_binary(Window& window, Op op, const GraphNode& source) {
   const GraphNode* node = window.peek();
@@ -113,7 +110,7 @@ bool take_endings(Window& window, Product& product, std::span<const GraphNode* c
 // A few tokens' Q, K and V can leave their product rotated, and go straight to the cache.
 bool take_heads(Window& window, Product& product, std::span<const GraphNode* const> members) {
   const int64_t tokens = members[0]->output.rows();
-  if (!window.peek() || tokens > max_head_tokens || tokens != members[0]->output.shape[1] || product.expert_ids)
+  if (!window.peek() || tokens > Product::few_columns || tokens != members[0]->output.shape[1] || product.expert_ids)
     return false;
   const auto chains = take_head_chains(window, members);
   if (!chains || chains->size() != members.size()) return false;

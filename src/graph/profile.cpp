@@ -10,6 +10,7 @@
 
 #include "device/log.hpp"
 #include "device/settings.hpp"
+#include "graph/ceilings.hpp"
 
 namespace sickle {
 namespace {
@@ -18,6 +19,7 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 
 struct Work {
   double calls = 0, microseconds = 0, bytes = 0, operations = 0;
+  double least_microseconds = 0;  // at the device's ceilings
 };
 
 // The least that a step must move, and the multiplies and adds of its products.
@@ -56,15 +58,18 @@ class Profile {
     trace_ << "\n]\n";
     std::vector<std::pair<std::string, Work>> rows(totals_.begin(), totals_.end());
     std::ranges::sort(rows, std::greater{}, [](const auto& row) { return row.second.microseconds; });
-    std::fputs("  total ms    calls  us/call  MB/call     GB/s  TFLOP/s  kernel: step\n", stderr);
+    std::fputs("  total ms    calls  us/call  MB/call     GB/s  TFLOP/s  of limit  kernel: step\n", stderr);
     for (const auto& [name, work] : rows)
-      std::fprintf(stderr, "%10.2f %8.0f %8.2f %8.2f %8.0f %8.1f  %s\n", work.microseconds / 1e3, work.calls,
+      std::fprintf(stderr, "%10.2f %8.0f %8.2f %8.2f %8.0f %8.1f %8.0f%%  %s\n", work.microseconds / 1e3, work.calls,
                    work.microseconds / work.calls, work.bytes / work.calls / 1e6, work.bytes / work.microseconds / 1e3,
-                   work.operations / work.microseconds / 1e6, name.c_str());
+                   work.operations / work.microseconds / 1e6, 100 * work.least_microseconds / work.microseconds,
+                   name.c_str());
   }
 
-  void add(std::span<const Step> steps, std::span<const Launch> launches, const GraphTimes& times) {
+  void add(Device& device, std::span<const Step> steps, std::span<const Launch> launches, const GraphTimes& times) {
     const std::scoped_lock lock(mutex_);
+    if (!ceilings_.contains(&device)) ceilings_[&device] = measure_ceilings(device);
+    const Ceilings& ceilings = ceilings_[&device];
     const double submitted = Microseconds(times.submitted.time_since_epoch()).count();
     const double host = Microseconds(times.host).count();
     add("host", times.replayed ? "host: replayed graph" : "host: new graph", submitted - host, {1, host});
@@ -79,6 +84,8 @@ class Profile {
         const std::string_view kernel = launches[launch].kernel;
         Work work = launch + 1 == end ? work_of(step) : Work{};
         work.calls = 1;
+        work.least_microseconds =
+            std::max(work.bytes / ceilings.bandwidth_gb_s / 1e3, work.operations / ceilings.matrix_tflop_s / 1e6);
         work.microseconds = time_of(launch + 1) - time_of(launch);
         add("device", std::format("{}{}: {}", times.replayed ? "" : "(not replayed) ", kernel, description),
             time_of(launch), work);
@@ -93,19 +100,21 @@ class Profile {
                              {"tid", track}, {"ts", start}, {"dur", work.microseconds}};
     Work& total = totals_[name];
     total = {total.calls + work.calls, total.microseconds + work.microseconds, total.bytes + work.bytes,
-             total.operations + work.operations};
+             total.operations + work.operations, total.least_microseconds + work.least_microseconds};
   }
 
   std::mutex mutex_;
   std::ofstream trace_;
   std::map<std::string, Work> totals_;
+  std::map<const Device*, Ceilings> ceilings_;
 };
 
 }  // namespace
 
-void profile_graph(std::span<const Step> steps, std::span<const Launch> launches, const GraphTimes& times) {
+void profile_graph(Device& device, std::span<const Step> steps, std::span<const Launch> launches,
+                   const GraphTimes& times) {
   static Profile profile;
-  profile.add(steps, launches, times);
+  profile.add(device, steps, launches, times);
 }
 
 }  // namespace sickle

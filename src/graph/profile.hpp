@@ -18,6 +18,8 @@ struct GraphTimes {
   bool replayed;
 };
 
-void profile_graph(std::span<const Step> steps, std::span<const Launch> launches, const GraphTimes& times);
+// The first call for a device measures its ceilings.
+void profile_graph(Device& device, std::span<const Step> steps, std::span<const Launch> launches,
+                   const GraphTimes& times);
 
 }  // namespace sickle

@@ -73,7 +73,8 @@ bool prefers_library(const Product& product, const DeviceCaps& caps) {
 
 bool plan_library_product(Plan& plan, const Product& product) {
   const Projection& projection = product.projections.front();
-  if (product.projections.size() > 1 || product.norm || projection.up || projection.addend || product.ends_in_heads())
+  if (product.projections.size() > 1 || product.norm || projection.up || projection.addend || product.ends_in_heads() ||
+      product.has_frills())
     return false;
   const Tensor& output = projection.output;
   const Type type = operand_type(projection.weights.type);

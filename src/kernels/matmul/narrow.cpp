@@ -27,7 +27,7 @@ struct NarrowShape {
 struct alignas(cache_line) Header {
   VectorRows rows;
   Pack<int, 2> tiles;
-  float squares[max_sub_groups][8];  // of each column, for the norm
+  float squares[max_sub_groups][Product::few_columns];  // of each column, for the norm
 };
 
 // A sub-group's place in its work: for each batch, for each of its stages, for each of its tiles.

@@ -97,10 +97,14 @@ bool plan_product(Plan& plan, const Product& product) {
     return false;
   if (prefers_library(product, plan.caps())) return plan_library_product(plan, product);
   if (plan.caps().is_cpu) return !product.ends_in_heads() && plan_cpu_product(plan, product);
+  const bool is_vector = prefers_vector(product, plan.caps());
   if (prefers_narrow(product, plan.caps()) && plan.attempt([&] { return plan_narrow_product(plan, product); }))
     return true;
-  return (prefers_vector(product, plan.caps()) && plan.attempt([&] { return plan_vector_product(plan, product); })) ||
-         plan.attempt([&] { return plan_tiled_product(plan, product); });
+  if (is_vector && plan.attempt([&] { return plan_vector_product(plan, product); })) return true;
+  // Those two may lack only the frills, which then do better in launches of their own.
+  const bool is_narrow = !is_float(weights.type) && Columns::of(product).count() <= Product::few_columns;
+  if (product.has_frills() && (is_vector || is_narrow)) return false;
+  return plan.attempt([&] { return plan_tiled_product(plan, product); });
 }
 
 OpRows product_ops() {

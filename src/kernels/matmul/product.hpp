@@ -39,6 +39,7 @@ struct Projection {
 // One input times up to three matrices, with the work around them that the kernels can absorb.
 struct Product {
   static constexpr int max_projections = 3;
+  static constexpr int few_columns = 8;  // the most that a narrow product takes
 
   Tensor input;
   std::vector<Projection> projections;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "graph/engine.hpp"
+#include "device/device.hpp"
 
-namespace sickle::cli {
+namespace sickle {
 
 // The most that the device does for Sickle's kernels.
 struct Ceilings {
@@ -10,6 +10,7 @@ struct Ceilings {
   double matrix_tflop_s;  // a large product with F16 weights
 };
 
-Ceilings measure_ceilings(Device& device, Engine& engine);
+// Takes about half a second, and up to 2.5 GB of free memory.
+SICKLE_API Ceilings measure_ceilings(Device& device);
 
-}  // namespace sickle::cli
+}  // namespace sickle

@@ -1,11 +1,13 @@
-#include "cli/ceilings.hpp"
+#include "graph/ceilings.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
+#include <random>
 
-#include "cli/trial.hpp"
+#include "graph/engine.hpp"
 
-namespace sickle::cli {
+namespace sickle {
 namespace {
 
 // The best mean of a few batches, each long enough to hide the wait at its end.
@@ -24,11 +26,20 @@ double seconds_for(Device& device, const std::function<void()>& enqueue) {
   return best;
 }
 
+Tensor matrix(Type type, int64_t width, int64_t rows, std::byte* data) {
+  const int32_t bytes = type == Type::f16 ? 2 : 4;
+  const int64_t row = width * bytes;
+  return {data, {width, rows, 1, 1}, {bytes, row, row * rows, row * rows}, 1, bytes, type};
+}
+
 class Workbench {
  public:
-  Workbench(Device& device, Engine& engine)
-      : device_(device), engine_(engine), bytes_(size_for(device)), memory_(device.allocate(bytes_ + output_bytes())) {
-    if (!memory_) throw OutOfMemory(bytes_ + output_bytes());
+  explicit Workbench(Device& device)
+      : device_(device),
+        engine_(device, Codebooks{}),
+        bytes_(size_for(device)),
+        memory_(allocate_or_throw(device, bytes_ + output_bytes())) {
+    engine_.leave_out_of_profile();
     // Constant data would draw less power, and so run at a higher clock. These are ordinary numbers as F16 and as F32.
     std::vector<uint16_t> halves(std::min<size_t>(bytes_, 4 << 20) / 2);
     std::mt19937 random(1);
@@ -68,24 +79,24 @@ class Workbench {
   double product_seconds(int64_t depth, int64_t rows, int64_t tokens) {
     GraphNode node;
     node.op = Op::mul_mat;
-    node.inputs[0] = dense_tensor(Type::f16, {depth, rows}, memory_.get());
-    node.inputs[1] = dense_tensor(Type::f32, {depth, tokens}, memory_.get() + bytes_ / 2);
-    node.output = dense_tensor(Type::f32, {rows, tokens}, memory_.get() + bytes_);
+    node.inputs[0] = matrix(Type::f16, depth, rows, memory_.get());
+    node.inputs[1] = matrix(Type::f32, depth, tokens, memory_.get() + bytes_ / 2);
+    node.output = matrix(Type::f32, rows, tokens, memory_.get() + bytes_);
     const auto program = Engine::compile({node});
     return seconds_for(device_, [&] { engine_.run(*program); });
   }
 
   Device& device_;
-  Engine& engine_;
+  Engine engine_;
   size_t bytes_;  // of inputs, which the output follows
   std::shared_ptr<std::byte> memory_;
 };
 
 }  // namespace
 
-Ceilings measure_ceilings(Device& device, Engine& engine) {
-  Workbench workbench(device, engine);
+Ceilings measure_ceilings(Device& device) {
+  Workbench workbench(device);
   return {workbench.bytes_per_second() / 1e9, workbench.operations_per_second() / 1e12};
 }
 
-}  // namespace sickle::cli
+}  // namespace sickle
