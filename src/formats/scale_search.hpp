@@ -16,6 +16,12 @@ SICKLE_INLINE float nearest_level(float value, int low, int high) {
   return sycl::fmin(sycl::fmax(sycl::rint(value), static_cast<float>(low)), static_cast<float>(high));
 }
 
+// A device's own square root may be off in its last bits, which one Newton step mends.
+SICKLE_INLINE float rounded_sqrt(float value) {
+  const float root = sycl::sqrt(value);
+  return root > 0 ? root + sycl::fma(-root, root, value) / (2 * root) : root;
+}
+
 // The least-squares scale from some levels to a run's values, each error counting by its value's square.
 struct Regression {
   float along = 0, norm = 0;
@@ -130,7 +136,7 @@ struct LineSearch {
       best.offset = sycl::fmin(best.offset, value);
     }
     if (highest == best.offset) return best;
-    const float least_weight = is_coarse ? 0 : sycl::sqrt(squares / static_cast<float>(size));
+    const float least_weight = is_coarse ? 0 : rounded_sqrt(squares / static_cast<float>(size));
 
     float least_error = 0;
 #pragma nounroll

@@ -101,6 +101,7 @@ constexpr OpRow binary(Op op) {
 // Weights of any format are decoded, added to and encoded again.
 bool plan_add(Plan& plan, const Node& node) {
   if (are_float(node.output, node.input(0))) return plan_elementwise<std::plus<float>, 0, 1>(plan, node);
+  if (node.input(0).type == Type::i32 || node.output.type == Type::i32) return false;  // a float would round them
   const Tensor& addends = node.input(1);
   const bool has_one_row = addends.shape[1] == 1;
   if (!has_one_row && addends.shape[1] != node.output.shape[1]) return false;

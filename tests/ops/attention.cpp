@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "support/harness.hpp"
 
@@ -65,6 +67,11 @@ TEST(Attention, EveryCacheType) {
     }
 }
 
+TEST(Attention, FormatsThatOnlyWeightsHave) {
+  const Case one{.head_size = 256, .key_type = GGML_TYPE_Q6_K, .value_type = GGML_TYPE_MXFP4, .is_visible = causal};
+  EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error}));
+}
+
 TEST(Attention, MaskedRowsAreZeros) {
   for (const bool sinks : {false, true}) {
     const Case one{
@@ -84,6 +91,78 @@ TEST(Attention, LongSparseCache) {
         }};
     EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error, .runs = 3}));
   }
+}
+
+// Older releases build no such nodes but pass them on. The reference is the same attention on what they stand for.
+struct Indirect {
+  bool has_lists, has_bias;
+  int64_t head_size = 64, tokens = 3, columns = 70, kv_heads = 3, batches = 2;
+  static constexpr int64_t cache_rows = 90, entries = 5;
+
+  ggml_tensor* build(Builder& g, bool is_reference) const {
+    const int64_t heads = 2 * kv_heads;
+    const auto is_padding = [*this](int64_t index) { return index % columns % 7 == 3; };
+    ggml_tensor* q = g.tensor(GGML_TYPE_F32, {head_size, tokens, heads, batches});
+    const Shape cache =
+        has_lists ? Shape{head_size, cache_rows, kv_heads} : Shape{head_size, columns, kv_heads, batches};
+    std::array kv{g.tensor(GGML_TYPE_F16, cache), g.tensor(GGML_TYPE_F16, cache)};
+    ggml_tensor* mask =
+        g.tensor(GGML_TYPE_F16, {columns, tokens, 1, batches},
+                 generated([=](int64_t index, Random&) { return is_padding(index) ? -double{INFINITY} : 0; }));
+    ggml_tensor* lists = g.tensor(GGML_TYPE_I32, {columns, batches}, generated([=](int64_t index, Random&) {
+                                    return is_padding(index) && !is_reference ? -1 : index * 13 % cache_rows;
+                                  }));
+    ggml_tensor* sinks = g.tensor(GGML_TYPE_F32, {heads}, uniform(0, 6));
+    const auto entry = [](int64_t column, int64_t token) { return (column + 3 * token) % entries; };
+    const auto bias = [](int64_t number) { return static_cast<double>(number * 7 % 11) / 4; };
+
+    std::array whole{kv[0], kv[1]};
+    for (ggml_tensor*& rows : whole) {
+      if (!has_lists) continue;
+      ggml_tensor* picks =
+          ggml_repeat_4d(g, ggml_reshape_3d(g, lists, columns, 1, batches), columns, kv_heads, batches, 1);
+      rows = ggml_get_rows(g, ggml_repeat_4d(g, rows, head_size, cache_rows, kv_heads, batches), picks);
+    }
+    if (is_reference && has_bias)
+      mask = g.tensor(GGML_TYPE_F16, {columns, tokens, heads, batches}, generated([=, *this](int64_t index, Random&) {
+                        const int64_t row = index / columns, token = row / tokens / heads * tokens + row % tokens;
+                        return is_padding(index) ? -double{INFINITY}
+                                                 : bias((token * heads + row / tokens % heads) * entries +
+                                                        entry(index % columns, token));
+                      }));
+    ggml_tensor* result = ggml_flash_attn_ext(g, q, whole[0], whole[1], mask, 0.2F, 0, 0);
+    ggml_flash_attn_ext_add_sinks(result, sinks);
+    if (is_reference) return result;
+    std::ranges::copy(kv, result->src + 1);
+    if (has_lists) result->src[5] = lists;
+    if (has_bias) {
+      result->op_params[5] = 1;
+      result->src[6] = g.tensor(GGML_TYPE_F32, {entries, heads, tokens * batches},
+                                generated([=](int64_t index, Random&) { return bias(index); }));
+      result->src[7] =
+          g.tensor(GGML_TYPE_I32, {columns, tokens * batches},
+                   generated([=, *this](int64_t index, Random&) { return entry(index % columns, index / columns); }));
+    }
+    return result;
+  }
+
+  [[nodiscard]] double error() const {
+    return nmse(result_of([&](Builder& g) { return build(g, false); }),
+                result_of([&](Builder& g) { return build(g, true); }));
+  }
+};
+
+TEST(Attention, ListedRows) { EXPECT_LT((Indirect{.has_lists = true}.error()), attention_error); }
+
+TEST(Attention, IndexedBias) {
+  if (!std::getenv("SICKLE_GPU_SCHEDULE")) GTEST_SKIP() << "left to gpu_schedule/attention, which has its kernel";
+  EXPECT_LT((Indirect{.has_bias = true}.error()), attention_error);
+  EXPECT_LT((Indirect{.has_lists = true, .has_bias = true}.error()), attention_error);
+}
+
+// Two heads' rows fill the scratch.
+TEST(Attention, ListedRowsAreGatheredInParts) {
+  EXPECT_LT((Indirect{.has_lists = true, .tokens = 1, .columns = 100'000}.error()), attention_error);
 }
 
 TEST(Attention, QueriesFarBeyondHalfRange) {

@@ -131,6 +131,26 @@ TEST(OuterProduct, TakesFloatsInAnyLayout) {
         seed));
 }
 
+TEST(OuterProduct, TakesEveryFormat) {
+  for (const ggml_type type : quantized_types())
+    EXPECT_TRUE(is_exact([&](Builder& g) {
+      ggml_tensor* weights = random_blocks(g, type, {512, 5, 2}, 1000);
+      return ggml_out_prod(g, weights, any_floats(g, {7, 5, 4}));
+    }));
+}
+
+// As floats the weights would take 65 MiB. Each column of them holds one value.
+TEST(OuterProduct, DecodesLargeWeightsInParts) {
+  constexpr int64_t width = 4160, depth = 4096;
+  const Values sums = result_of([](Builder& g) {
+    ggml_tensor* row =
+        g.tensor(GGML_TYPE_Q8_0, {width}, generated([](int64_t i, Random&) { return i % 32 ? i % 101 : 127; }));
+    return ggml_out_prod(g, ggml_repeat_4d(g, row, width, depth, 1, 1),
+                         g.tensor(GGML_TYPE_F32, {1, depth}, constant(1)));
+  });
+  for (int64_t i = 0; i < width; ++i) ASSERT_EQ(sums[i], depth * (i % 32 ? i % 101 : 127)) << i;
+}
+
 TEST(OuterProduct, SumsNothingToZero) {
   const Values sums = result_of(
       [](Builder& g) { return ggml_out_prod(g, g.tensor(GGML_TYPE_F32, {9, 0}), g.tensor(GGML_TYPE_F32, {9, 0})); });

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <tuple>
 
 #include "ops/cases.hpp"
@@ -67,6 +68,16 @@ TEST(Recurrent, RwkvAndGatedLinearAttention) {
   }
 }
 
+// `inputs` are those before the state. ggml 0.21 reshaped that.
+ggml_tensor* delta_rule(Builder& g, const std::array<ggml_tensor*, 5>& inputs, ggml_tensor* state) {
+#if SICKLE_GGML_SERIES >= 21
+  return std::apply([&](auto*... each) { return ggml_gated_delta_net(g, each..., state, 1); }, inputs);
+#else
+  state = ggml_reshape_3d(g, state, ggml_nelements(state) / state->ne[3], 1, state->ne[3]);
+  return std::apply([&](auto*... each) { return ggml_gated_delta_net(g, each..., state); }, inputs);
+#endif
+}
+
 TEST(Recurrent, DeltaRuleTakesAnySizeAndSharedKeys) {
   for (const int64_t size : {1, 6, 32, 128, 200}) {
     EXPECT_TRUE(always_matches_cpu(6, [&](Builder& g) {
@@ -77,15 +88,40 @@ TEST(Recurrent, DeltaRuleTakesAnySizeAndSharedKeys) {
           g.any_layout(GGML_TYPE_F32, {size, heads, tokens, sequences}),
           g.tensor(GGML_TYPE_F32, {g.random.pick<int64_t>({1, size}), heads, tokens, sequences}, uniform(-1, 0)),
           g.tensor(GGML_TYPE_F32, {1, heads, tokens, sequences}, uniform(0, 1))};
-#if SICKLE_GGML_SERIES >= 21
-      ggml_tensor* state = g.tensor(GGML_TYPE_F32, {size, size, heads, sequences});
-      return std::apply([&](auto*... each) { return ggml_gated_delta_net(g, each..., state, 1); }, inputs);
-#else
-      ggml_tensor* state = g.tensor(GGML_TYPE_F32, {size * size * heads, 1, sequences});
-      return std::apply([&](auto*... each) { return ggml_gated_delta_net(g, each..., state); }, inputs);
-#endif
+      return delta_rule(g, inputs, g.tensor(GGML_TYPE_F32, {size, size, heads, sequences}));
     }));
   }
+}
+
+// Older releases build no such node but pass it on. The reference runs the replayed tokens as an op of their own.
+TEST(Recurrent, DeltaRuleReplaysPendingTokens) {
+  constexpr int64_t size = 8, heads = 2, pending = 3, replays = 2;
+  const auto run = [](bool is_reference, bool keeps) {
+    return result_of([=](Builder& g) {
+      const auto input = [&](int64_t width, int64_t tokens) { return g.tensor(GGML_TYPE_F32, {width, heads, tokens}); };
+      const std::array fresh{input(size, 2), input(size, 2), input(size, 2), input(size, 2), input(1, 2)};
+      const std::array old{input(size, pending), input(size, pending), input(size, 2 * pending)};
+      ggml_tensor* state = g.tensor(GGML_TYPE_F32, {size, size, heads});
+      if (!is_reference) {
+        ggml_tensor* result = delta_rule(g, fresh, state);
+        std::ranges::copy(old, result->src + 6);
+        result->src[9] = g.tensor(GGML_TYPE_I32, {1}, constant(replays));
+        result->op_params[1] = pending;
+        result->op_params[2] = keeps;
+        return result;
+      }
+      const auto replayed = [&](ggml_tensor* all, int64_t width = size, int64_t first = 0) {
+        return ggml_cont(g, ggml_view_3d(g, all, width, heads, replays, all->nb[1], all->nb[2], first * all->nb[2]));
+      };
+      ggml_tensor* replay = delta_rule(
+          g, {replayed(old[0]), replayed(old[0]), replayed(old[1]), replayed(old[2]), replayed(old[2], 1, pending)},
+          state);
+      state = ggml_view_2d(g, replay, size * heads, size, replay->nb[1], replays * replay->nb[1]);
+      ggml_tensor* result = delta_rule(g, fresh, ggml_reshape_3d(g, state, size, size, heads));
+      return keeps ? ggml_concat(g, ggml_view_2d(g, result, size * heads, 2, result->nb[1], 0), state, 1) : result;
+    });
+  };
+  for (const bool keeps : {false, true}) EXPECT_LT(nmse(run(false, keeps), run(true, keeps)), 1e-12) << keeps;
 }
 
 TEST(Recurrent, SolvesTriangularSystems) {

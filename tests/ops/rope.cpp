@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "support/harness.hpp"
 
 namespace sickle::test {
@@ -27,6 +29,23 @@ TEST(Rope, EveryMode) {
               g, input, positions, divisors, rotated, mode, 4096, 1e4F, scale, extrapolation, 1.2F, 32, 1);
         },
         {.seed = seed}));
+}
+
+// With this base and context, pair p turns 10^(3 - p) times, and the ramp runs from pair 0.5 to pair 2.5.
+TEST(Rope, YarnRampNeedNotBeRounded) {
+  constexpr double position = 3;
+  constexpr int context = 6283;
+  const Values turned = result_of([](Builder& g) {
+    ggml_tensor* rope = ggml_rope_ext(g, g.tensor(GGML_TYPE_F32, {8}, repeating({1, 0})),
+                                      g.tensor(GGML_TYPE_I32, {1}, constant(position)), nullptr, 8, 0, context, 1e4F,
+                                      0.5F, 1, 1, 316.22777F, 3.1622777F);
+    rope->op_params[3] = 1;
+    return rope;
+  });
+  const std::array ramp{0., 0.25, 0.75, 1.};
+  for (size_t pair = 0; pair < ramp.size(); ++pair)
+    EXPECT_NEAR(std::atan2(turned[2 * pair + 1], turned[2 * pair]) / position * std::pow(10, pair), 1 - ramp[pair] / 2,
+                1e-3);
 }
 
 // Layers share a table of sines, which must not outlive the positions that it was made from.

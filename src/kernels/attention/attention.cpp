@@ -1,7 +1,8 @@
 #include "kernels/attention/attention.hpp"
 
-#include "formats/formats.hpp"
+#include "formats/any_type.hpp"
 #include "kernels/attention/listed_rows.hpp"
+#include "kernels/compose.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/ops.hpp"
 
@@ -37,11 +38,9 @@ SICKLE_INLINE Sixteen load_slice(const Tensor& tensor, const std::byte* row, int
   Sixteen values{};
   if (QuantizedCacheFormats::visit(tensor.type, [&]<class F>(F) { values = decode<F>(row, slice, codebooks); }))
     return values;
-#pragma unroll
-  for (int i = 0; i < slice_size; ++i)
-    if (const int at = slice * slice_size + i; at < tensor.shape[0])
-      values[i] = load_element(row + at * tensor.strides[0], tensor.type);
-  return values;
+  const int first = slice * slice_size;
+  return load_strided_run<slice_size, ElementFormats>(row + first * tensor.strides[0], tensor.type, tensor.strides[0],
+                                                      static_cast<int>(tensor.shape[0]) - first);
 }
 
 // Any head size and any types, in float32. A sub-group has one query; each lane scores a key, then sums a slice.
@@ -145,7 +144,17 @@ bool plan_fast_attention(Plan& plan, const Attention& attention) {
          attempt(plan_narrow_attention);
 }
 
+// No host offers the other formats for a cache, so no kernel is built for them.
+bool plan_on_decoded_cache(Plan& plan, const Node& node, int slot) {
+  Node decoded = node;
+  decoded.inputs[slot] = scratch_tensor(plan, {.block_bytes = sizeof(float)}, node.input(slot).shape);
+  return plan_op(plan, Op::cont, decoded.input(slot), node.input(slot)) && plan_node(plan, decoded);
+}
+
 bool plan_attention(Plan& plan, const Node& node) {
+  for (const int slot : {1, 2})
+    if (const Type type = node.input(slot).type; QuantizedFormats::contains(type) && !CacheFormats::contains(type))
+      return plan_on_decoded_cache(plan, node, slot);
   const auto parameters = node.parameters<AttentionParameters>();
   const std::optional<Tensor>&mask = node.inputs[3], &sinks = node.inputs[4];
   const Attention attention{.queries = node.input(0),
