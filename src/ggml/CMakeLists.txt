@@ -44,9 +44,12 @@ function(sickle_add_plugin target root folder)
   target_link_libraries(${target}_parts PUBLIC "${base}")
   target_compile_definitions(${target}_parts PUBLIC SICKLE_GGML_RELEASE="${release}" SICKLE_GGML_SERIES=${series})
 
-  add_library(${target} MODULE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/registry.cpp")
+  add_library(${target} SHARED "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/registry.cpp")
   target_compile_definitions(${target} PRIVATE GGML_BACKEND_SHARED GGML_BACKEND_BUILD)
-  target_link_libraries(${target} PRIVATE ${target}_parts sickle)
+  target_link_libraries(${target} PRIVATE ${target}_parts sickle INTERFACE "${base}")
+  # For programs that link to the plugin.
+  target_include_directories(${target} INTERFACE "${include}")
+  target_compile_definitions(${target} INTERFACE SICKLE_GGML_SERIES=${series})
   target_link_options(${target} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ggml-sycl LIBRARY_OUTPUT_DIRECTORY "${folder}"
                                              INSTALL_RPATH "$ORIGIN")

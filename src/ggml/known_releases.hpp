@@ -11,7 +11,7 @@ constexpr bool is_between(int first, int last) { return first <= SICKLE_GGML_SER
 
 #ifndef SICKLE_GGML_SOURCE
 static_assert(is_between(series_of(0, 9), series_of(0, 24)) || is_between(series_of(0, 27), series_of(0, 27)) ||
-                  is_between(series_of(1, 1), series_of(1, 1)),
+                  is_between(series_of(1, 0), series_of(1, 1)),
               "Sickle does not know ggml " SICKLE_GGML_RELEASE
               ": `sickle exec --source` builds for it from the host's source tree");
 #endif

@@ -1,0 +1,13 @@
+# PLUGIN must export every function that HEADER declares.
+execute_process(COMMAND "${NM}" --dynamic --defined-only "${PLUGIN}" OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
+file(STRINGS "${HEADER}" declarations REGEX "^GGML_BACKEND_API")
+string(REGEX MATCHALL "ggml_[a-z_]+\\(" functions "${declarations}")
+if(NOT functions)
+  message(FATAL_ERROR "${HEADER} declares no function")
+endif()
+list(TRANSFORM functions REPLACE "\\(" "")
+foreach(function IN LISTS functions)
+  if(NOT symbols MATCHES " T ${function}\n")
+    message(SEND_ERROR "The plugin does not export ${function}")
+  endif()
+endforeach()
