@@ -22,9 +22,8 @@ struct Vendor {
   std::string_view pci_id, name;
   std::vector<std::string_view> kernel_drivers;
   std::vector<const char*> libraries;
-  std::string_view packages;       // that bring those libraries
-  std::string_view target_prefix;  // in SICKLE_TARGETS
-  const char* filter;              // the driver's own variable for hiding cards
+  std::string_view packages;  // that bring those libraries
+  const char* filter;         // the driver's own variable for hiding cards
 };
 
 const std::vector<Vendor>& vendors() {
@@ -34,24 +33,29 @@ const std::vector<Vendor>& vendors() {
        {"nvidia"},
        {"libcuda.so.1"},
        "NVIDIA's driver for CUDA 12.8 or newer",
-       "sm_",
        "CUDA_VISIBLE_DEVICES"},
       {"0x8086",
        "Intel",
        {"xe", "i915"},
        {"libze_loader.so.1", "libze_intel_gpu.so.1"},
        "Level Zero and Intel's compute run-time (libze1 and libze-intel-gpu1 on Debian and Ubuntu)",
-       "spir64",
        "ZE_AFFINITY_MASK"},
       {"0x1002",
        "AMD",
        {"amdgpu"},
        {"libur_adapter_hip.so.0"},
        "ROCm and the HIP adapter of open-source DPC++",
-       "gfx",
        "HIP_VISIBLE_DEVICES"},
   };
   return all;
+}
+
+bool is_built_for(const Vendor& vendor) {
+  std::istringstream targets(SICKLE_TARGETS);
+  for (std::string target; targets >> target;)
+    if (vendor.name == (target.starts_with("sm_") ? "NVIDIA" : target.starts_with("gfx") ? "AMD" : "Intel"))
+      return true;
+  return false;
 }
 
 std::set<fs::path> entries_of(const fs::path& folder) {
@@ -93,7 +97,7 @@ std::optional<Missing> diagnose(const fs::path& root, const fs::path& card, cons
                      "Join the group that owns it, as with `sudo usermod -aG render $USER`, and log in again.");
     }
   }
-  if (std::string_view(SICKLE_TARGETS).find(vendor.target_prefix) == std::string_view::npos) {
+  if (!is_built_for(vendor)) {
     return missing(std::format("this Sickle is built for {} only", SICKLE_TARGETS),
                    "Build it with this card's target in SICKLE_TARGETS, from docs/hardware.md.");
   }

@@ -36,7 +36,7 @@ class Report {
   bool json_;
 };
 
-std::string_view kernels_of(const DeviceCaps& caps) {
+std::string_view own_kernels_of(const DeviceCaps& caps) {
   if (caps.is_cpu) return "the CPU's own products and attention";
   switch (caps.matrix_units) {
     case MatrixUnits::warp_group: return "matrix units through wgmma";
@@ -45,6 +45,10 @@ std::string_view kernels_of(const DeviceCaps& caps) {
     case MatrixUnits::none: break;
   }
   return "portable tiles, without matrix units";
+}
+
+std::string kernels_of(const DeviceCaps& caps) {
+  return std::format("{}{}", own_kernels_of(caps), caps.gemm ? ", with oneMKL for large products" : "");
 }
 
 Json describe_machine(const Report& report) {

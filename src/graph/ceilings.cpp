@@ -49,10 +49,14 @@ class Workbench {
       device.copy(memory_.get() + done, memory_.get(), done);
   }
 
+  // The mat-vec grows to the whole memory, unless it is so slow that no cache can be helping it.
   double bytes_per_second() {
     constexpr int64_t depth = 4096;
     const auto copy = [&] { device_.copy(memory_.get() + bytes_ / 2, memory_.get(), bytes_ / 2); };
-    return bytes_ / std::min(seconds_for(device_, copy), product_seconds(depth, bytes_ / 2 / depth, 1));
+    for (size_t bytes = bytes_ / 64;; bytes *= 4) {
+      const double seconds = product_seconds(depth, bytes / 2 / depth, 1);
+      if (bytes == bytes_ || seconds > 0.1) return std::max(bytes / seconds, bytes_ / seconds_for(device_, copy));
+    }
   }
 
   // The product grows until it fills the memory, or the next one would keep a slow device for seconds.
