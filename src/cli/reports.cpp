@@ -122,7 +122,7 @@ bool check_device(const Report& report, Device& device, Json& entry) {
       passed = passed && entry["checks"].back()["passed"].get<bool>();
     }
     const Ceilings ceilings = measure_ceilings(device);
-    report.line("  Bandwidth    {:.1f} GB/s\n  Matrix rate  {:.2f} TFLOP/s", ceilings.bandwidth_gb_s,
+    report.line("  Bandwidth    {:.1f} GB/s\n  Matrix rate  {:.4g} TFLOP/s", ceilings.bandwidth_gb_s,
                 ceilings.matrix_tflop_s);
     entry.update({{"bandwidth_gb_s", ceilings.bandwidth_gb_s}, {"matrix_tflop_s", ceilings.matrix_tflop_s}});
   } catch (const std::exception& failure) {
