@@ -61,7 +61,7 @@ class BlockEncoder {
 #pragma nounroll
     for (int slice = 0; slice < NVFP4::block_size / slice_size; ++slice) {
       const float scale = largest_of(values_ + slice * slice_size, slice_size) / 6;
-      const int code = scale < 0x1p-6F ? sycl::min(static_cast<int>(scale * 0x1p9F + 0.5F), 7)
+      const int code = scale < 0x1p-6F ? sycl::min(static_cast<int>(sycl::round(scale * 0x1p9F)), 7)
                                        : ((sycl::bit_cast<int>(scale) >> 19) + 1) / 2 - ((127 - 7) << 3);
       block_[slice] = static_cast<std::byte>(code < 0x78 ? code : 0x7e);
     }
