@@ -7,7 +7,6 @@ add_executable(sickle_command ${sources})
 target_link_libraries(sickle_command PRIVATE sickle CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 list(JOIN SICKLE_TARGETS " " targets)
 target_compile_definitions(sickle_command PRIVATE SICKLE_VERSION="${PROJECT_VERSION}" SICKLE_TARGETS="${targets}")
-target_link_options(sickle_command PRIVATE "LINKER:-rpath-link,${SICKLE_TOOLCHAIN}/lib")
 add_dependencies(sickle_command ur_adapter_cuda)
 # Parsing the libraries' headers is most of its build, and none of its time goes into its own code.
 target_compile_options(sickle_command PRIVATE -O1)

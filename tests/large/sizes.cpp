@@ -132,6 +132,23 @@ TEST(LongContext, EachAttentionOpKeepsItsOwnScale) {
 }
 
 // NVIDIA's grids end at 65,535 in their second and third dimensions.
+// One token streams the cache. Many share its tiles, and a quantized one is then decoded some heads at a time.
+TEST(LongContext, EitherCacheForOneTokenAndForMany) {
+  constexpr int64_t size = 128, keys = 45056, kv_heads = 3;
+  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0})
+    for (const int64_t tokens : {1, 40})
+      EXPECT_TRUE(matches_cpu(
+          [&](Builder& g) {
+            // Large queries attend to few keys, so a wrong one shows, and the CPU backend's F16 sums hold.
+            ggml_tensor* q = g.tensor(GGML_TYPE_F32, {size, tokens, 4 * kv_heads}, uniform(-10, 10));
+            ggml_tensor* k = g.permuted(type, {size, keys, kv_heads}, {0, 2, 1, 3});
+            ggml_tensor* v = g.permuted(type, {size, keys, kv_heads}, {0, 2, 1, 3});
+            return ggml_flash_attn_ext(g, q, k, v, g.tensor(GGML_TYPE_F16, {keys, tokens}), 0.125F, 0, 0);
+          },
+          {.max_error = 2e-3}))
+          << ggml_type_name(type) << " by " << tokens;
+}
+
 TEST(LongDimensions, OfProductsAndAttention) {
   for (size_t d = 1; d < 4; ++d) {
     Shape shape{64};
