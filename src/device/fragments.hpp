@@ -16,6 +16,10 @@ constexpr int quads = sub_group_size / quad;
 constexpr int fragment_columns_for(int lanes) { return std::min(lanes / quad, 8); }
 constexpr int fragment_columns = fragment_columns_for(sub_group_size);
 
+// For short loops around the product: whole, so that operands stay in registers. With the shuffles that stand in for
+// mma unrolled too, a driver takes minutes to compile a kernel.
+constexpr int unrolled_for_fragments = SICKLE_SM >= 800 ? 8 : 1;
+
 // Pair number 2 * half + row, for the first and second half of the depth.
 using TileRows = Words<4>;
 

@@ -312,10 +312,10 @@ struct NarrowAttention : NarrowArguments {
         const int slice = first + item.lane() % quad;
         const auto a = load<SlicePairs>(query + slice * sizeof(SlicePairs));
         SlicePairs b[2];
-#pragma unroll
+#pragma unroll unrolled_for_fragments
         for (int half = 0; half < 2; ++half)
           b[half] = cache_slice<F>(stream.key(half), sycl::min(slice, slices - 1), *codebooks);
-#pragma unroll
+#pragma unroll unrolled_for_fragments
         for (int i = 0; i < slice_size / 2; ++i)
           multiply_fragments<operand_for(F::type)>(item, dots[i % 2], {a[i & ~1], 0, a[i | 1], 0},
                                                    {b[i % 2][i & ~1], b[i % 2][i | 1]});
@@ -337,13 +337,13 @@ struct NarrowAttention : NarrowArguments {
     SlicedCacheFormats::visit(values.type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
       constexpr Operand operand = operand_for(F::type);
       const Words<2> b{make_pair(operand, weights[0], weights[1]), make_pair(operand, weights[2], weights[3])};
-#pragma unroll
+#pragma unroll unrolled_for_fragments
       for (int s = 0; s < held; ++s) {
         const int slice = sycl::min(s * quads + item.lane() / quad, value_size() / slice_size - 1);
         SlicePairs pairs[4];
-#pragma unroll
+#pragma unroll unrolled_for_fragments
         for (int i = 0; i < 4; ++i) pairs[i] = cache_slice<F>(stream.value(i), slice, *codebooks);
-#pragma unroll
+#pragma unroll unrolled_for_fragments
         for (int i = 0; i < slice_size / 2; ++i) {
           TileRows a;
 #pragma unroll

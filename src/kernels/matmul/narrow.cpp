@@ -200,7 +200,7 @@ struct NarrowKernel : NarrowArguments {
     for (int step = 0; step < order.steps(); ++step) {
       const Pack<TileRows, 4> parts = decoder.decode(rows, step);
       const auto slice = load<Pack<Words<2>, 4>>(input + step * sizeof(SlicePairs));
-#pragma unroll
+#pragma unroll unrolled_for_fragments
       for (int part = 0; part < 4; ++part)
         multiply_fragments<Operand::bf16>(item, sums[part % 2], parts[part], slice[part]);
     }
