@@ -65,7 +65,8 @@ endforeach()
 
 if(amd_architectures)
   find_path(SICKLE_ROCM_DEVICE_LIBS ocml.bc HINTS "${SICKLE_TOOLCHAIN}/lib/amdgcn/bitcode" REQUIRED)
-  list(APPEND flags "--rocm-device-lib-path=${SICKLE_ROCM_DEVICE_LIBS}")
+  # Some loops that NVIDIA's target unrolls as asked, AMD's does not.
+  list(APPEND flags "--rocm-device-lib-path=${SICKLE_ROCM_DEVICE_LIBS}" -Wno-pass-failed)
 endif()
 
 if(SICKLE_CUDA_ARCHITECTURES)

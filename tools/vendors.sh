@@ -22,16 +22,28 @@ check_intel_kernels() {
        END { exit found }' <<<"$notes" >&2 || fail "those kernels spill registers"
 }
 
-choose_targets "bmg_g21 gfx90a sm_75"
-build+=-hot
-compile_hot_kernels
-if has_intel_target; then check_intel_kernels; fi
-say "The hot kernels compile for ${targets//;/, }"
+check_gpu_targets() {
+  choose_targets "bmg_g21 gfx90a sm_75"
+  build+=-hot
+  compile_hot_kernels
+  if has_intel_target; then check_intel_kernels; fi
+  say "The hot kernels compile for ${targets//;/, }"
+}
 
-SICKLE_TARGETS='' choose_targets spir64
-provide_onemkl
-build_targets sickle_tests hardware_tests
-export ONEAPI_DEVICE_SELECTOR=opencl:cpu SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=$cache/kernels
-SICKLE_ONEMKL=on "$build/bin/hardware_tests" --gtest_brief=1 --gtest_filter='SelfCheck.TheDevicesOwnPathsPass'
-"$build/bin/hardware_tests" --gtest_brief=1 --gtest_filter='SlowSelfCheck.*'
-SICKLE_ONEMKL=on "$build/bin/sickle_tests" --gtest_brief=1 --gtest_filter='LargeProduct.*'
+test_on_cpu() {
+  SICKLE_TARGETS='' choose_targets spir64
+  provide_onemkl
+  build_targets sickle_tests hardware_tests
+  export ONEAPI_DEVICE_SELECTOR=opencl:cpu SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=$cache/kernels
+  SICKLE_ONEMKL=on "$build/bin/hardware_tests" --gtest_brief=1 --gtest_filter='SelfCheck.TheDevicesOwnPathsPass'
+  SICKLE_ONEMKL=on "$build/bin/sickle_tests" --gtest_brief=1 --gtest_filter='LargeProduct.*'
+  "$build/bin/hardware_tests" --gtest_brief=1 --gtest_filter='SlowSelfCheck.*'
+}
+
+# Each keeps about one core busy.
+check_gpu_targets &
+compiling=$!
+test_on_cpu &
+status=0
+wait $! || status=$?
+wait "$compiling" && exit "$status"

@@ -72,7 +72,7 @@ std::string architecture_of(const sycl::device& device) {
   constexpr std::string_view infix = "_gpu_";
   const auto found = static_cast<uint64_t>(device.get_info<oneapi::info::device::architecture>());
   for (const auto& [value, name] : names)
-    if (const size_t at = name.find(infix); value == found && at != name.npos)
+    if (const size_t at = name.find(infix); value == found && at != std::string_view::npos)
       return std::string(name.substr(at + infix.size()));
   return {};
 }

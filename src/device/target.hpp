@@ -20,7 +20,7 @@
 #endif
 
 // The width of Intel's matrix units, which only a build for the card knows. They need sub-groups as wide.
-#if !defined(__SYCL_DEVICE_ONLY__)
+#ifndef __SYCL_DEVICE_ONLY__
 #define SICKLE_XMX 0
 #elif __SYCL_TARGET_INTEL_GPU_ACM_G10__ || __SYCL_TARGET_INTEL_GPU_ACM_G11__ || __SYCL_TARGET_INTEL_GPU_ACM_G12__
 #define SICKLE_XMX 8
