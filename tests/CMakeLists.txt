@@ -49,11 +49,11 @@ foreach(file ${files})
   add_test(NAME ${name} COMMAND sickle_tests --gtest_brief=1 ${file})
 endforeach()
 
-# The CPU device has products, attention and convolutions of its own, so these run again with the kernels of a GPU. Each of those
-# takes the CPU device seconds to compile, which leaves out the cases that go through every format.
+# The CPU device has products, attention and convolutions of its own, so `make test LABEL=gpu_schedule` runs these again
+# with the kernels of a GPU. Each takes it many seconds to compile, which leaves out the cases that go through every format.
 function(sickle_test_gpu_schedule name filter)
-  add_test(NAME gpu_schedule/${name} COMMAND sickle_tests --gtest_brief=1 --gtest_filter=${filter})
-  set_property(TEST gpu_schedule/${name} PROPERTY ENVIRONMENT SICKLE_GPU_SCHEDULE=on)
+  add_test(NAME gpu_schedule/${name} COMMAND sickle_tests --gtest_brief=1 --gtest_filter=${filter} CONFIGURATIONS gpu_schedule)
+  set_tests_properties(gpu_schedule/${name} PROPERTIES ENVIRONMENT SICKLE_GPU_SCHEDULE=on LABELS gpu_schedule)
 endfunction()
 sickle_test_gpu_schedule(product "Product.*-Product.EveryFormatAtOddSizes:Product.ManyWideTiles:Product.FusedLayersKeep*")
 sickle_test_gpu_schedule(attention "Attention.*-Attention.ListedRowsAreGatheredInParts")

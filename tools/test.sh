@@ -7,9 +7,10 @@ label=${LABEL:-}
 label=${label,,}
 case $label in
   '') programs=all choice=(--parallel 2) ;;
+  gpu_schedule) programs=sickle_tests choice=(--parallel 2 --build-config "$label" --label-regex "$label") ;;
   sanitizers) programs=sanitizers_tests choice=(--parallel 2 --build-config "$label" --label-regex "$label") ;;
   large) programs=large_tests choice=(--build-config "$label" --label-regex "$label") ;;
-  *) fail "LABEL takes large or sanitizers, not '$LABEL'" ;;
+  *) fail "LABEL takes gpu_schedule, large or sanitizers, not '$LABEL'" ;;
 esac
 
 # whisper.cpp's ggml is the one that gets the extra plugin.

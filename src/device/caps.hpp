@@ -16,18 +16,6 @@ enum class MatrixUnits : uint8_t {
   warp_group,  // Hopper's wgmma
 };
 
-// joint_matrix multiplies 4 x 8 on Alchemist, 8 x 16 on Xe2 and Ponte Vecchio, and 16 x 16 on NVIDIA.
-struct JointTile {
-  static constexpr int max_group_size = 256;
-
-  int sub_group_size;
-
-  [[nodiscard]] constexpr int rows() const { return sub_group_size / 2; }
-  [[nodiscard]] constexpr int columns() const { return sub_group_size < 16 ? sub_group_size : 16; }
-  // Of local memory, beside the launch's own: a tile of sums for each sub-group.
-  [[nodiscard]] constexpr size_t buffer_bytes() const { return sizeof(float) * max_group_size / 2 * columns(); }
-};
-
 // As many columns as a work-group has the registers to sum.
 constexpr int widest_tile(MatrixUnits units) {
   return units == MatrixUnits::none ? 64 : units == MatrixUnits::joint ? 128 : 256;

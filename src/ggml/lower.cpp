@@ -63,9 +63,7 @@ bool modernize(Node& node) {
   return true;
 }
 
-bool has_work(const ggml_tensor& node) {
-  return computes(node) && is_selected(node) && !ggml_is_empty(&node);
-}
+bool has_work(const ggml_tensor& node) { return computes(node) && is_selected(node) && !ggml_is_empty(&node); }
 
 }  // namespace
 
