@@ -1,7 +1,7 @@
 # The front door. Each command is a script in tools/ that sets up whatever it needs.
 define HELP
 make run      [PROMPT=TEXT] [MODEL=FILE]    answer a prompt on the best device
-make test     [TESTS=REGEX] [LABEL=SET]     build and run the tests, or the set large or sanitizers
+make test     [TESTS=REGEX] [LABEL=SET]     build and run the tests, or the set gpu_schedule, sanitizers or large
 make plugin   [GGML_ROOT=DIR] [OUT=DIR]     build OUT/libggml-sycl.so for the ggml in GGML_ROOT
 make bundle   [GGML_ROOT=DIR] [OUT=DIR]     write OUT/sickle.tar.xz, which runs on any supported machine
 make install  [GGML_ROOT=DIR] [PREFIX=DIR]  install the same files in PREFIX/lib/sickle

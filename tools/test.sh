@@ -6,10 +6,10 @@ source "$(dirname "$0")/build.sh"
 label=${LABEL:-}
 label=${label,,}
 case $label in
-  '') programs=all choice=(--parallel 2) ;;
-  gpu_schedule) programs=sickle_tests choice=(--parallel 2 --build-config "$label" --label-regex "$label") ;;
-  sanitizers) programs=sanitizers_tests choice=(--parallel 2 --build-config "$label" --label-regex "$label") ;;
-  large) programs=large_tests choice=(--build-config "$label" --label-regex "$label") ;;
+  '') goal=all choice=(--parallel 2) ;;
+  gpu_schedule) goal=sickle_tests choice=(--parallel 2 --build-config "$label" --label-regex "$label") ;;
+  sanitizers) goal=sanitizers_tests choice=(--parallel 2 --build-config "$label" --label-regex "$label") ;;
+  large) goal=large_tests choice=(--build-config "$label" --label-regex "$label") ;;
   *) fail "LABEL takes gpu_schedule, large or sanitizers, not '$LABEL'" ;;
 esac
 
@@ -19,7 +19,7 @@ host=$(environment_folder whisper "$whisper")
 locked "$host" install_environment "$host" "$whisper" whisper.cpp "200 MB"
 
 choose_present_targets
-build_targets "$programs"
+build_targets "$goal"
 choose_device
 say "Testing on $device"
 ctest --test-dir "$build" "${choice[@]}" --output-on-failure --no-tests=error --tests-regex "${TESTS:-.}"
