@@ -86,6 +86,18 @@ target_compile_options(sickle_sycl INTERFACE ${flags})
 target_link_options(sickle_sycl INTERFACE ${flags})
 set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags})
 
+# Adds the object library `name`, of one file, to a target, with the machine code that the remaining flags ask for.
+function(sickle_add_device_code target name)
+  add_custom_command(
+    OUTPUT ${name}.device.o
+    COMMAND "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device_link.sh" ${name}.device.o $<TARGET_OBJECTS:${name}>
+            "${CMAKE_CXX_COMPILER}" ${ARGN} -O3 -fPIC -fp-model=precise -fsycl-link
+    DEPENDS $<TARGET_OBJECTS:${name}>
+    COMMENT "Generating device code for ${name}"
+    VERBATIM DEPENDS_EXPLICIT_ONLY)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${name}> ${name}.device.o)
+endfunction()
+
 # Adds SYCL files to a library. Left to the library's link step, the machine code of all kernels would be
 # generated again on one core whenever any file changed.
 function(sickle_add_sycl_sources library)
@@ -96,14 +108,7 @@ function(sickle_add_sycl_sources library)
     # The host's pass finds no use for functions that only kernels call.
     target_compile_options(${name} PRIVATE -fno-strict-aliasing -Wno-unneeded-internal-declaration)
     target_link_libraries(${name} PRIVATE sickle_sycl)
-    add_custom_command(
-      OUTPUT ${name}.device.o
-      COMMAND "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device_link.sh" ${name}.device.o $<TARGET_OBJECTS:${name}>
-              "${CMAKE_CXX_COMPILER}" ${SICKLE_DEVICE_LINK_FLAGS} -O3 -fPIC -fp-model=precise -fsycl-link
-      DEPENDS $<TARGET_OBJECTS:${name}>
-      COMMENT "Generating device code for ${name}"
-      VERBATIM DEPENDS_EXPLICIT_ONLY)
-    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${name}> ${name}.device.o)
+    sickle_add_device_code(${library} ${name} ${SICKLE_DEVICE_LINK_FLAGS})
   endforeach()
   target_link_libraries(${library} PRIVATE sycl)
   target_link_directories(${library} PRIVATE "${SICKLE_TOOLCHAIN}/lib")

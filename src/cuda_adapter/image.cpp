@@ -44,13 +44,12 @@ std::optional<Architecture> choose_architecture(int card, const std::string& wan
 }
 
 size_t offer_position(Architecture architecture, size_t offers) {
-  // The offers carry no architecture. They come in the reverse order of -fsycl-targets, and for each target there is
-  // one from every file that has the kernel.
+  // The offers carry no architecture. Each file that has the kernel offers one for every target, in the reverse order
+  // of -fsycl-targets.
   const std::vector<Architecture> built = built_architectures();
   if (offers == 0 || offers % built.size() != 0)
     throw Error(std::string("the kernel was not compiled for all of ") + built_architecture_names());
-  const size_t later_targets = built.end() - std::ranges::find(built, architecture) - 1;
-  return later_targets * (offers / built.size());
+  return built.end() - std::ranges::find(built, architecture) - 1;
 }
 
 Architecture architecture_of(std::span<const uint8_t> image) {

@@ -26,10 +26,10 @@ double seconds_for(Device& device, const std::function<void()>& enqueue) {
   return best;
 }
 
-Tensor matrix(Type type, int64_t width, int64_t rows, std::byte* data) {
+Tensor matrix(Type type, int64_t width, int64_t height, std::byte* data) {
   const int32_t bytes = type == Type::f16 ? 2 : 4;
   const int64_t row = width * bytes;
-  return {data, {width, rows, 1, 1}, {bytes, row, row * rows, row * rows}, 1, bytes, type};
+  return {data, {width, height, 1, 1}, {bytes, row, row * height, row * height}, 1, bytes, type};
 }
 
 class Workbench {

@@ -23,14 +23,19 @@ list(JOIN architectures ",nvidia_gpu_" triples)
 get_target_property(device_flags sickle_sycl INTERFACE_COMPILE_OPTIONS)
 list(FILTER device_flags EXCLUDE REGEX "^-fsycl-targets=|^--cuda-path=")
 list(APPEND device_flags "-fsycl-targets=spir64,nvidia_gpu_${triples}" "--cuda-path=${cuda}")
-set_source_files_properties(kernels.cpp repeated_kernel.cpp PROPERTIES COMPILE_OPTIONS "${device_flags}")
 set_source_files_properties(adapter_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(cuda_adapter_test adapter_test.cpp kernels.cpp repeated_kernel.cpp)
+add_executable(cuda_adapter_test adapter_test.cpp)
+# File by file, as the core's are: the order in which a kernel's images are offered depends on that.
+foreach(file kernels repeated_kernel)
+  add_library(adapter_${file} OBJECT ${file}.cpp)
+  target_compile_options(adapter_${file} PRIVATE ${device_flags})
+  sickle_add_device_code(cuda_adapter_test adapter_${file} ${device_flags})
+endforeach()
 target_include_directories(cuda_adapter_test SYSTEM PRIVATE "${SICKLE_CUDA_INCLUDE}" "${SICKLE_TOOLCHAIN}/include")
 target_compile_definitions(cuda_adapter_test PRIVATE SYCL_DISABLE_FSYCL_SYCLHPP_WARNING)
-target_link_options(cuda_adapter_test PRIVATE ${device_flags})
-target_link_libraries(cuda_adapter_test PRIVATE GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+target_link_directories(cuda_adapter_test PRIVATE "${SICKLE_TOOLCHAIN}/lib")
+target_link_libraries(cuda_adapter_test PRIVATE sycl GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 
 # These take the names of real libraries, so each has its own folder, and the tests open them by path.
 foreach(library matching_adapter misordered_adapter imageless_adapter stand_in_driver)

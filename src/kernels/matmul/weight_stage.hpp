@@ -108,7 +108,8 @@ class StepDecoder {
     }
   }
 
-  int lane_, trade_;
+  int lane_;
+  [[maybe_unused]] int trade_ = 0;
   const Codebooks& codebooks_;
   Slice slices_[2][2]{};
 };
