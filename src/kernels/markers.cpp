@@ -9,6 +9,7 @@ void plan_marker(Plan& plan) {
 }
 
 void enqueue_fence(Queue& queue) {
+  // NOLINTNEXTLINE(misc-use-internal-linkage): said of the function that the compiler generates
   sycl::ext::oneapi::experimental::single_task(queue, [] {});
 }
 

@@ -23,7 +23,8 @@ constexpr int rows_at_once = fragment_columns;
 // How a job's keys or values lie in a slot.
 struct StagedRows {
   SpanLayout span;
-  int pitch;  // an odd number of units, which spreads the rows over all banks
+  // An odd number of units, which spreads the rows over all banks.
+  int pitch;  // NOLINT(modernize-use-default-member-init): it is no constant
   uint32_t stride;
 
   explicit StagedRows(const Tensor& cache)
@@ -75,7 +76,7 @@ class RowCopier {
   static constexpr int lanes = sub_group_size / rows_at_once;
 
   const StagedRows& rows_;
-  int key_, start_;
+  int key_, start_;  // NOLINT(modernize-use-default-member-init): it is no constant
   const std::byte* from_;
 };
 

@@ -108,8 +108,7 @@ class StepDecoder {
     }
   }
 
-  int lane_;
-  [[maybe_unused]] int trade_ = 0;
+  int lane_, trade_;  // NOLINT(modernize-use-default-member-init): it is no constant
   const Codebooks& codebooks_;
   Slice slices_[2][2]{};
 };
