@@ -96,7 +96,7 @@ int serve(std::optional<Model>& model) {
   }
   model->upload();
   int failures = 0;
-  for (const double input : {1, 2, 4}) {
+  for (const double input : {1, 2, 4, 16}) {
     const std::optional<Values> output = model->decode(input);
     failures += output ? 0 : 1;
     if (output) EXPECT_TRUE(*output == Model::expected(input)) << output->front() << " for " << input;
