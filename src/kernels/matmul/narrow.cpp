@@ -50,7 +50,6 @@ struct NarrowArguments {
   Gate gate;
   const Codebooks* codebooks;
   NarrowShape shape;
-
   int row_bytes[Product::max_projections];
   int ring_bytes, input_bytes;  // for each sub-group
   int lanes_with_sums;
@@ -252,6 +251,7 @@ bool plan_narrow_launch(Plan& plan, const Product& product, std::span<const Proj
                    [&]<class F>(F) { slot_bytes = std::max(slot_bytes, 2 * pairs_per_tile * row_pitch<F>); });
     tiles = std::max(tiles, ceil_div(kernel.matrices.all[i].count(), pairs_per_tile * kernel.matrices.all[i].groups));
   }
+  kernel.ring_bytes = ring_slots * slot_bytes;
   kernel.input_bytes = columns * column_pitch;
   kernel.lanes_with_sums = ceil_div(columns, 2);
 
@@ -268,9 +268,6 @@ bool plan_narrow_launch(Plan& plan, const Product& product, std::span<const Proj
   const int sub_groups = shape.stage_lanes * shape.tile_lanes;
   // What a sub-group has for its ring and its sums.
   const int room = spare / sub_groups - kernel.input_bytes, own_tiles = ceil_div(tiles, shape.tile_lanes);
-
-  kernel.ring_bytes = ring_slots * slot_bytes;
-
   // Each pair and column of a batch has a work-item to end it.
   const int writable = shape.stage_lanes * quad / columns;
   if (writable < 1) return false;

@@ -137,8 +137,7 @@ struct VectorKernel {
   const Codebooks* codebooks;
   int slots[Product::max_projections];  // of a ring
   int ring_bytes;                       // for each sub-group
-
-  int totals_start;  // in local memory
+  int totals_start;                     // in local memory
   bool weights_are_ready;
   bool admits_early;
 
@@ -340,7 +339,6 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
                                        .columns = columns,
                                        .gate = gate_of(product),
                                        .codebooks = plan.codebooks(),
-
                                        .ring_bytes = ring_bytes,
                                        .totals_start = header_bytes + sub_groups * ring_bytes + input_bytes,
                                        .weights_are_ready = weights_are_ready,
