@@ -67,6 +67,8 @@ if(amd_architectures)
   find_path(SICKLE_ROCM_DEVICE_LIBS ocml.bc HINTS "${SICKLE_TOOLCHAIN}/lib/amdgcn/bitcode" REQUIRED)
   # Some loops that NVIDIA's target unrolls as asked, AMD's does not.
   list(APPEND flags "--rocm-device-lib-path=${SICKLE_ROCM_DEVICE_LIBS}" -Wno-pass-failed)
+  # The compiler's own pipeline for linking puts some variables in an address space that AMD's cards do not have.
+  list(APPEND device_link_flags -Xoffload-linker "--lto-newpm-passes=default<O3>")
 endif()
 
 if(SICKLE_CUDA_ARCHITECTURES)
@@ -78,7 +80,7 @@ if(SICKLE_CUDA_ARCHITECTURES)
   file(CREATE_LINK "${SICKLE_CUDA_INCLUDE}" "${cuda}/include" SYMBOLIC)
   list(APPEND flags "--cuda-path=${cuda}")
   # No launch has a global offset, so kernels need no twin that takes one.
-  set(device_link_flags -mllvm -enable-global-offset=false)
+  list(APPEND device_link_flags -mllvm -enable-global-offset=false)
 endif()
 
 add_library(sickle_sycl INTERFACE)
