@@ -18,7 +18,8 @@ using Changes = std::vector<std::function<void()>>;
 class Generator {
  public:
   // Each of the changes alters one parameter or address of the graph once it has its memory.
-  Generator(Builder& builder, Changes& changes) : g(builder), changes_(changes) {}
+  Generator(Builder& builder, Changes& changes, bool is_reference)
+      : g(builder), changes_(changes), is_reference_(is_reference) {}
 
   ggml_tensor* generate() {
     for (int i = 0; i < 2; ++i) ggml_set_input(pool_.emplace_back(g.tensor(GGML_TYPE_F32, {width_, tokens_})));
@@ -58,12 +59,13 @@ class Generator {
     return keep(node);
   }
 
-  // Scaled so that a product is about as large as its input.
+  // Scaled so that a product is about as large as its input. Decoded, they keep the reference from rounding that input.
   Tensor weights(int64_t columns, int64_t rows, int64_t experts = 1) {
     if (g.random.chance(0.2)) type_ = any_type();
     const double limit = std::sqrt(3. / static_cast<double>(columns));
     const ggml_type type = columns % ggml_blck_size(type_) == 0 ? type_ : GGML_TYPE_Q4_0;
-    return g.stock_tensor(type, {columns, rows, experts}, limit);
+    Tensor stored = g.stock_tensor(type, {columns, rows, experts}, limit);
+    return is_reference_ ? ggml_cast(g, stored, GGML_TYPE_F32) : stored;
   }
 
   // Few, because the CPU device takes seconds to compile each kernel.
@@ -208,13 +210,17 @@ class Generator {
         Tensor cube = ggml_reshape_3d(g, dense(x), 8, width_ / 8, tokens_);
         return keep(ggml_cont_2d(g, keep(ggml_permute(g, cube, 2, 0, 1, 3)), width_, tokens_));
       }
-      case 2: return keep(ggml_cast(g, keep(ggml_cast(g, x, GGML_TYPE_F16)), GGML_TYPE_F32));
+      case 2:
+        // Scaled, or a later difference from x would leave nothing but the rounding, on which no two backends agree.
+        x = ggml_scale(g, dense(x), 0.6f);
+        return keep(ggml_cast(g, keep(ggml_cast(g, x, GGML_TYPE_F16)), GGML_TYPE_F32));
       default: return keep(ggml_get_rows(g, x, g.tensor(GGML_TYPE_I32, {tokens_}, integers(0, tokens_ - 1))));
     }
   }
 
   Builder& g;
   Changes& changes_;
+  bool is_reference_;
   Tensor last_vector_ = nullptr;
   int64_t width_ = g.random.pick({64, 192, 256, 256, 512});
   int64_t tokens_ = g.random.pick({1, 1, 1, 2, 3, 8, 35});
@@ -254,7 +260,7 @@ class Trial {
   }
 
   void check(int run) {
-    // Both sides round activations to eight bits, each in its own way, in up to twenty products in a row.
+    // Activations are rounded to eight bits in up to twenty products in a row.
     constexpr double max_error = 5e-3;
     const std::vector<Values> actual = graph_.finish();
     for (size_t i = 0; i < actual.size(); ++i)
@@ -264,8 +270,8 @@ class Trial {
   }
 
  private:
-  static Build build(Changes& changes) {
-    return [&](Builder& g) { return Generator(g, changes).generate(); };
+  static Build build(Changes& changes, bool is_reference) {
+    return [&changes, is_reference](Builder& g) { return Generator(g, changes, is_reference).generate(); };
   }
 
   uint64_t seed_;
@@ -273,7 +279,7 @@ class Trial {
   Placement placement_ =
       random_.pick({Placement::separate, Placement::allocator, Placement::scheduler, Placement::scheduler});
   Changes changes_, reference_changes_;
-  PlacedGraph graph_{build(changes_), seed_}, reference_{build(reference_changes_), seed_};
+  PlacedGraph graph_{build(changes_, false), seed_}, reference_{build(reference_changes_, true), seed_};
   std::vector<Values> expected_;
 };
 
