@@ -63,13 +63,8 @@ std::pair<int32_t, int32_t> block_size_and_bytes(Type type) {
 
 Tensor dense_tensor(Type type, Shape shape, std::byte* data) {
   const auto [size, bytes] = block_size_and_bytes(type);
-  const int64_t row = shape.n0 / size * bytes;
-  return {.data = data,
-          .shape = {shape.n0, shape.n1, shape.n2, shape.n3},
-          .strides = {bytes, row, row * shape.n1, row * shape.n1 * shape.n2},
-          .block_size = size,
-          .block_bytes = bytes,
-          .type = type};
+  return reshaped({.data = data, .block_size = size, .block_bytes = bytes, .type = type},
+                  {shape.n0, shape.n1, shape.n2, shape.n3});
 }
 
 Table::Table(Shape shape, const Formula& formula) : shape(shape) {

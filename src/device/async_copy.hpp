@@ -84,7 +84,7 @@ SICKLE_INLINE void prefetch_line([[maybe_unused]] const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
-constexpr int cache_line = 128;
+constexpr int cache_line = 128, sector_bytes = 32;
 
 // Stages up to `bytes` bytes that start at a multiple of `alignment`. Copies move whole aligned units,
 // so the bytes land skew() into their slot.

@@ -69,6 +69,16 @@ SICKLE_INLINE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choice) 
   return picked;
 }
 
+// The same for bytes below 128, where a nibble from 8 up gives zero.
+SICKLE_INLINE uint32_t pick_bytes_or_zero(uint32_t low, uint32_t high, uint32_t choice) {
+  uint32_t picked = pick_bytes(low, high, choice);  // NVIDIA's then spreads the byte's top bit
+#if !SICKLE_SM
+#pragma unroll
+  for (int i = 0; i < 4; ++i) picked &= ~((choice >> (4 * i + 3) & 1) * 0xffU << (8 * i));
+#endif
+  return picked;
+}
+
 // The low word of high:low >> bits % 32.
 SICKLE_INLINE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
 #if SICKLE_SM

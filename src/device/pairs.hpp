@@ -30,6 +30,10 @@ SICKLE_INLINE float pair_element(uint32_t pair, int index) {
 }
 
 #if SICKLE_SM >= 800
+// An instruction holds one constant, and ptxas would make a second one anew for each use. It cannot know that launches
+// have a single dimension, so it keeps this in a register.
+SICKLE_INLINE uint32_t in_register(uint32_t constant) { return constant + __nvvm_read_ptx_sreg_tid_y(); }
+
 // a * b + c on pairs of bf16.
 SICKLE_INLINE uint32_t bfloat_pair_fma(uint32_t a, uint32_t b, uint32_t c) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));

@@ -73,7 +73,7 @@ SICKLE_INLINE Pack<float, n> decode_run(const std::byte* row, Type type, int64_t
   Slice slice{};
   int middle = 0;
   QuantizedFormats::visit(type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
-    slice = unpack<F>(row, static_cast<uint32_t>(first >> 4), codebooks);
+    slice = folded<F>(unpack<F>(row, static_cast<uint32_t>(first >> 4), codebooks));
     middle = F::coding == Coding::centred ? F::middle : 0;
   });
   if (first & n % slice_size) slice.codes = {slice.codes[2], slice.codes[3]};

@@ -31,25 +31,36 @@ SICKLE_INLINE Words<4> spread_bits(uint32_t bits) {
   return spread;
 }
 
-// The entries of a table of sixteen bytes for a word's low nibbles, and those for its high nibbles.
-SICKLE_INLINE Words<2> look_up_nibbles(uint32_t nibbles, const Words<4>& table) {
-  const uint32_t within_half = nibbles & 0x77777777;
-  const uint32_t which_half = (nibbles >> 1 & 0x44444444) | 0x32103210;
-  const auto four_entries = [&](int shift) {
-    return pick_bytes(pick_bytes(table[0], table[1], within_half >> shift),
-                      pick_bytes(table[2], table[3], within_half >> shift), which_half >> shift);
-  };
-  const uint32_t first = four_entries(0);
-  const uint32_t second = four_entries(16);
-  return {pick_bytes(first, second, 0x6420), pick_bytes(first, second, 0x7531)};
+// The nibbles at `shift`, 0 or 4, of eight bytes, in order.
+SICKLE_INLINE uint32_t packed_nibbles(uint32_t first, uint32_t second, int shift) {
+  return (pick_bytes(first, second, 0x6420) >> shift & 0x0f0f0f0f) |
+         (pick_bytes(first, second, 0x7531) << (4 - shift) & 0xf0f0f0f0);
 }
 
-// The entries for the nibbles at `shift`, 0 or 4, of sixteen bytes. Two words' nibbles are looked up as one word.
-SICKLE_INLINE Words<4> look_up_nibbles(const Words<4>& bytes, int shift, const Words<4>& table) {
-  const auto two_words = [&](int i) {
-    return look_up_nibbles((bytes[i] >> shift & 0x0f0f0f0f) | (bytes[i + 1] << (4 - shift) & 0xf0f0f0f0), table);
-  };
-  return joined(two_words(0), two_words(2));
+SICKLE_INLINE Words<2> packed_nibbles(const Words<4>& bytes, int shift) {
+  return {packed_nibbles(bytes[0], bytes[1], shift), packed_nibbles(bytes[2], bytes[3], shift)};
+}
+
+// Which half of a table of sixteen levels lies below zero.
+enum class Negative : uint8_t { first_half, second_half };
+
+// Each half is looked up by itself, which leaves zeros for the other's codes, so nothing has to choose between them.
+template <Negative negative>
+SICKLE_INLINE Slice look_up_levels(const Words<2>& nibbles, const Words<4>& levels, float scale) {
+  constexpr int below = negative == Negative::first_half ? 0 : 2, above = 2 - below;
+  const auto magnitudes = [&](int i) { return (0x80808080 - (levels[i] & 0x7f7f7f7f)) & 0x7f7f7f7f; };
+  Slice slice{.scale = scale};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const auto choice = [&](int half) { return (nibbles[i / 2] ^ (half == 0 ? 0 : 0x88888888)) >> (16 * (i % 2)); };
+    slice.codes[i] = pick_bytes_or_zero(levels[above], levels[above + 1], choice(above));
+    slice.less[i] = pick_bytes_or_zero(magnitudes(below), magnitudes(below + 1), choice(below));
+  }
+  return slice;
+}
+
+SICKLE_INLINE Slice look_up_iq4(const Words<4>& bytes, int shift, float scale, const Codebooks& codebooks) {
+  return look_up_levels<Negative::first_half>(packed_nibbles(bytes, shift), load<Words<4>>(&codebooks.iq4_nl), scale);
 }
 
 }  // namespace sickle

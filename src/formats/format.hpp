@@ -20,12 +20,14 @@ enum class Coding : uint8_t {
   centred,      // scale * (code - middle), for codes below 128
   shifted,      // scale * code + offset, for codes below 128 that lie around `middle`
   signed_byte,  // scale * int8(code)
+  difference,   // scale * (code - less), both below 128
 };
 
 struct Slice {
   Words<4> codes;  // a byte for each weight, in order
   float scale;
   float offset = 0;
+  Words<4> less{};
 };
 
 SICKLE_INLINE Words<4> joined(const Words<2>& first, const Words<2>& second) {
@@ -118,8 +120,19 @@ SICKLE_INLINE Slice unpack_run(const std::byte* row, uint32_t run, int slice, co
                      codebooks);
 }
 
+// With any `less` taken from its codes, which are then signed bytes.
 template <Quantized F>
-SICKLE_INLINE Pack<float, slice_size> weights_of(const Slice& unpacked) {
+SICKLE_INLINE Slice folded(Slice slice) {
+  if constexpr (F::coding == Coding::difference) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) slice.codes[i] = (0x80808080 + slice.codes[i] - slice.less[i]) ^ 0x80808080;
+  }
+  return {slice.codes, slice.scale, slice.offset};
+}
+
+template <Quantized F>
+SICKLE_INLINE Pack<float, slice_size> weights_of(const Slice& slice) {
+  const Slice unpacked = folded<F>(slice);
   Pack<float, slice_size> weights;
 #pragma unroll
   for (int i = 0; i < slice_size; ++i) {

@@ -70,13 +70,13 @@ struct Q6_K : BlockFormat<Type::q6_k, 256, 210, Coding::centred, 32, 16> {
 
 // A half factor; the scales of the runs of 32, which lie around 32, as two bytes of top bit pairs and four of nibbles;
 // 16 bytes for each run, as in IQ4_NL.
-struct IQ4_XS : BlockFormat<Type::iq4_xs, 256, 136, Coding::signed_byte, 0, 32> {
+struct IQ4_XS : BlockFormat<Type::iq4_xs, 256, 136, Coding::difference, 0, 32> {
   SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& codebooks) {
     const int run = slice >> 1;
     const Words<2> header = block.words<2>(0);
     const uint32_t scale = (header[1] >> (4 * run) & 15) | (header[0] >> (12 + 2 * run) & 0x30);
-    return {look_up_nibbles(block.words<4>(8 + 16 * run), 4 * (slice & 1), load<Words<4>>(&codebooks.iq4_nl)),
-            half_to_float(header[0]) * static_cast<float>(static_cast<int>(scale) - 32)};
+    return look_up_iq4(block.words<4>(8 + 16 * run), 4 * (slice & 1),
+                       half_to_float(header[0]) * static_cast<float>(static_cast<int>(scale) - 32), codebooks);
   }
 };
 

@@ -1,4 +1,4 @@
-// Weights as the matrix units take them. F16 and F8 go as F16. All else becomes bf16, whose range is float's:
+// Weights as the matrix units take them. F32, F16 and F8 go as F16. All else becomes bf16, whose range is float's:
 // no scale or activation can overflow it, and it rounds less than the 8-bit activations of ggml's own products.
 #pragma once
 
@@ -12,7 +12,7 @@
 namespace sickle {
 
 constexpr Operand operand_for(Type type) {
-  return type == Type::f16 || type == Type::f8_e4m3 ? Operand::f16 : Operand::bf16;
+  return type == Type::f32 || type == Type::f16 || type == Type::f8_e4m3 ? Operand::f16 : Operand::bf16;
 }
 
 // How a run of weights is staged in local memory. Float rows must start on a whole unit.
@@ -54,14 +54,17 @@ SICKLE_INLINE SlicePairs to_pairs(const Slice& slice) {
   const uint32_t offsets = F::coding == Coding::shifted ? make_pair<Operand::bf16>(offset, offset) : minus_zero;
   const float rest = slice.scale - pair_element<Operand::bf16>(scales, 0);
   const uint32_t rests = make_pair<Operand::bf16>(rest, rest);
+  const uint32_t tops = in_register(0xc343);
   SlicePairs pairs;
 #pragma unroll
   for (int i = 0; i < slice_size / 2; ++i) {
     const uint32_t codes = slice.codes[i / 2], spread = i % 2 ? 0x4342 : 0x4140;
     constexpr bool is_signed = F::coding == Coding::signed_byte;
-    const uint32_t raised = pick_bytes(is_signed ? codes & 0x7f7f7f7f : codes, 0x43434343, spread);
+    const uint32_t raised = pick_bytes(is_signed ? codes & 0x7f7f7f7f : codes, tops, spread);
     // A sign bit under 0xc3 turns -128 into -256.
-    const uint32_t base = is_signed ? pick_bytes(codes & 0x80808080, 0xc3c3c3c3, spread) : (0xc300 + F::middle) * both;
+    const uint32_t less = is_signed ? codes & 0x80808080 : slice.less[i / 2];
+    const uint32_t base = is_signed || F::coding == Coding::difference ? pick_bytes(less, tops, spread + 0x1010)
+                                                                       : (0xc300 + F::middle) * both;
     const uint32_t levels = bfloat_pair_fma(raised, one, base);
     pairs[i] =
         bfloat_pair_fma(levels, scales, precision == Scales::exact ? bfloat_pair_fma(levels, rests, offsets) : offsets);

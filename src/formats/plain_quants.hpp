@@ -113,9 +113,9 @@ struct Q8_0 : BlockFormat<Type::q8_0, 32, 34, Coding::signed_byte, 0, 32> {
 };
 
 // As Q4_0, but the nibbles index a rising table of uneven levels.
-struct IQ4_NL : BlockFormat<Type::iq4_nl, 32, 18, Coding::signed_byte, 0, 32> {
+struct IQ4_NL : BlockFormat<Type::iq4_nl, 32, 18, Coding::difference, 0, 32> {
   SICKLE_INLINE static Slice unpack(Bytes block, int slice, const Codebooks& codebooks) {
-    return {look_up_nibbles(block.words<4>(2), 4 * slice, load<Words<4>>(&codebooks.iq4_nl)), block.half(0)};
+    return look_up_iq4(block.words<4>(2), 4 * slice, block.half(0), codebooks);
   }
 
   SICKLE_INLINE static Codebooks::Nearest nearest(float value, const Codebooks& codebooks) {

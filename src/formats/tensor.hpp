@@ -94,4 +94,13 @@ struct Tensor {
   }
 };
 
+// A dense tensor of this shape, with the other's type and start.
+inline Tensor reshaped(Tensor tensor, const Extents& shape) {
+  tensor.shape = shape;
+  tensor.strides[0] = tensor.block_bytes;
+  tensor.strides[1] = tensor.row_bytes();
+  for (size_t d = 2; d < shape.size(); ++d) tensor.strides[d] = tensor.strides[d - 1] * shape[d - 1];
+  return tensor;
+}
+
 }  // namespace sickle

@@ -18,11 +18,12 @@ struct ScaledVector {
 template <class F>
 SICKLE_INLINE ScaledVector unpack_vector(const std::byte* block, int slice, const Codebooks& codebooks) {
   if constexpr (Quantized<F>) {
-    const auto [words, scale, offset] = F::unpack(typename F::Bytes(block, Loads::unaligned), slice, codebooks);
+    const Slice own = folded<F>(F::unpack(typename F::Bytes(block, Loads::unaligned), slice, codebooks));
+    const Words<4>& words = own.codes;
     auto codes =
         __builtin_bit_cast(Vector<int8_t, slice_size>, (Vector<uint32_t, 4>{words[0], words[1], words[2], words[3]}));
     if constexpr (F::coding == Coding::centred) codes -= static_cast<int8_t>(F::middle);
-    return {to_floats(codes), scale, offset};
+    return {to_floats(codes), own.scale, own.offset};
   } else {
     const std::byte* from = block + slice * slice_size * F::block_bytes;
     if constexpr (F::type == Type::bf16) {

@@ -27,9 +27,7 @@ double seconds_for(Device& device, const std::function<void()>& enqueue) {
 }
 
 Tensor matrix(Type type, int64_t width, int64_t height, std::byte* data) {
-  const int32_t bytes = type == Type::f16 ? 2 : 4;
-  const int64_t row = width * bytes;
-  return {data, {width, height, 1, 1}, {bytes, row, row * height, row * height}, 1, bytes, type};
+  return reshaped({.data = data, .block_bytes = type == Type::f16 ? 2 : 4, .type = type}, {width, height, 1, 1});
 }
 
 class Workbench {

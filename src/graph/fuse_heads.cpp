@@ -122,7 +122,8 @@ std::optional<std::vector<HeadChain>> take_head_chains(Window& window, std::span
 
 bool fuse_heads(Plan& plan, Window& window) {
   const auto chains = take_head_chains(window);
-  return chains && window.is_covered() && plan_head_chains(plan, *chains);
+  if (!chains || (window.taken() == 1 && chains->front().hadamard_size)) return false;  // that has a kernel of its own
+  return window.is_covered() && plan_head_chains(plan, *chains);
 }
 
 }  // namespace sickle

@@ -58,11 +58,7 @@ class Ending {
     if (add_) projection_.addend = window.read(*add_, addend_slot_, last_);
     const Tensor& written = window.write(*last_);
     if (!written.is_dense()) return std::nullopt;
-    Tensor& output = projection_.output;
-    for (int64_t& stride : output.strides) stride = stride / output.block_bytes * written.block_bytes;
-    output.data = written.data;
-    output.type = written.type;
-    output.block_bytes = written.block_bytes;
+    projection_.output = reshaped(written, projection_.output.shape);
     return projection_;
   }
 
@@ -94,6 +90,7 @@ class Ending {
 // In any interleaving.
 bool take_endings(Window& window, Product& product, std::span<const GraphNode* const> members) {
   std::vector<Ending> endings;
+  endings.reserve(members.size());
   for (const GraphNode* member : members) endings.emplace_back(*member);
   while (window.peek())
     if (std::ranges::none_of(endings, [&](Ending& ending) { return ending.take(window, product); })) return false;
@@ -158,30 +155,31 @@ bool fuse_products_with(Plan& plan, Window& window, const TakeRest& take_rest) {
     if (!norm) return false;
   }
   const GraphNode* first = window.peek();
-  std::optional<Product> product = first ? Product::of(*first) : std::nullopt;
-  if (!product) return false;
+  if (!first || !Product::accepts(*first)) return false;
+  Product product = Product::of(*first);
 
   std::vector<const GraphNode*> members;
   while (members.size() < Product::max_projections && window.take(first->op)) members.push_back(first + members.size());
   for (const GraphNode* member : members) {
-    if (!Product::of(*member) || member->inputs[1] != first->inputs[1] || member->inputs[2] != first->inputs[2])
+    if (!Product::accepts(*member) || member->inputs[1] != first->inputs[1] || member->inputs[2] != first->inputs[2])
       return false;
     if (norm && !window.flows(*member, 1, *norm->weighted)) return false;
+    product.keeps_float32 |= Product::asks_for_float32(*member);
     window.read(*member, 0);
     if (!norm) window.read(*member, 1);
     if (member->inputs[2]) window.read(*member, 2);
   }
   if (norm) {
     const Tensor& input = window.read(*norm->norm, 0);
-    if (input.shape == product->input.shape)
-      product->input = input;
-    else if (input.shape[0] == product->input.shape[0] && input.is_dense() && input.type == product->input.type)
-      product->input.data = input.data;
+    if (input.shape == product.input.shape)
+      product.input = input;
+    else if (input.shape[0] == product.input.shape[0] && input.is_dense() && input.type == product.input.type)
+      product.input.data = input.data;
     else
       return false;
-    product->norm = norm->value;
+    product.norm = norm->value;
   }
-  return take_rest(window, *product, members) && window.is_covered() && plan_product(plan, *product);
+  return take_rest(window, product, members) && window.is_covered() && plan_product(plan, product);
 }
 
 }  // namespace
@@ -195,7 +193,9 @@ std::optional<WeightedNorm> take_norm_weight(Window& window, const GraphNode& no
   return WeightedNorm{&norm, weighted, {norm.parameters<float>(), weight}};
 }
 
-bool fuse_products_and_heads(Plan& plan, Window& window) { return fuse_products_with(plan, window, take_heads); }
+bool fuse_products_and_heads(Plan& plan, Window& window) {
+  return (window.has(Op::rope) || window.has(Op::set_rows)) && fuse_products_with(plan, window, take_heads);
+}
 
 bool fuse_products(Plan& plan, Window& window) {
   return fuse_products_with(plan, window, [](auto&... all) { return take_gate(all...) || take_endings(all...); });

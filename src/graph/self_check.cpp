@@ -39,10 +39,9 @@ class Samples {
  private:
   // F32, F16 or Q8_0, with values of up to 1 in size.
   Tensor random(Type type, const Extents& shape) {
-    Tensor tensor{.shape = shape, .block_size = is_float(type) ? 1 : 32, .type = type};
+    Tensor tensor{.block_size = is_float(type) ? 1 : 32, .type = type};
     tensor.block_bytes = type == Type::f32 ? 4 : type == Type::f16 ? 2 : 34;
-    tensor.strides = {tensor.block_bytes, tensor.row_bytes(), tensor.row_bytes() * shape[1],
-                      tensor.row_bytes() * shape[1] * shape[2]};
+    tensor = reshaped(tensor, shape);
     std::vector<uint16_t> words(tensor.span_bytes() / 2);
     for (uint16_t& word : words) word = static_cast<uint16_t>(random_());
     // One word of each block holds its exponent.

@@ -13,6 +13,10 @@ bool is_same_memory(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+bool Window::has(Op op) const {
+  return std::ranges::count(std::span(graph_).subspan(first_, end_ - first_), op, &Node::op) != 0;
+}
+
 const GraphNode* Window::take(Op op, const GraphNode& source, int slot) {
   return peek() && peek()->op == op && flows(*peek(), slot, source) ? take() : nullptr;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <memory_resource>
 #include <span>
 #include <vector>
 
@@ -14,6 +16,8 @@ class Window {
   // `last_readers` has, for each node of the graph, the last one that reads its output.
   Window(const Graph& graph, std::span<const int> last_readers, int first, int size)
       : graph_(graph), last_readers_(last_readers), first_(first), next_(first), end_(first + size) {}
+
+  [[nodiscard]] bool has(Op op) const;
 
   [[nodiscard]] const GraphNode* peek() const { return next_ < end_ ? &graph_[next_] : nullptr; }
   [[nodiscard]] int taken() const { return next_ - first_; }
@@ -48,8 +52,11 @@ class Window {
   std::span<const int> last_readers_;
   int first_, next_, end_;
   bool reads_own_result_ = false;
-  std::vector<Read> reads_;
-  std::vector<const GraphNode*> writers_;
+  // Most windows are thrown away at once, and the heap would take longer than they do.
+  std::array<std::byte, 1024> buffer_;
+  std::pmr::monotonic_buffer_resource memory_{buffer_.data(), buffer_.size()};
+  std::pmr::vector<Read> reads_{&memory_};
+  std::pmr::vector<const GraphNode*> writers_{&memory_};
 };
 
 }  // namespace sickle

@@ -1,57 +1,11 @@
-// DeepSeek's own ops: the indexer and the mask of its sparse attention, and the hyper-connections between its residual
-// streams.
+// DeepSeek's own ops: the mask of its sparse attention, and the hyper-connections between its residual streams.
 #include <limits>
 
 #include "kernels/activations.hpp"
 #include "kernels/compose.hpp"
-#include "kernels/matmul/general.hpp"
 
 namespace sickle {
 namespace {
-
-// A key's score for a token is a weighted sum over the heads of relu(query . key). A product gives the dots, for as
-// many keys and tokens at a time as stay in a GPU's cache. `multiply` plans it.
-template <class Multiply>
-bool score_keys(Plan& plan, const Node& node, const Multiply& multiply) {
-  constexpr int64_t most_dots = 1 << 23;
-  Tensor keys = node.input(1);
-  std::swap(keys.shape[1], keys.shape[2]);
-  std::swap(keys.strides[1], keys.strides[2]);
-  const auto [size, heads, tokens, sequences] = node.input(0).shape;
-  const int64_t key_step = std::clamp<int64_t>(most_dots / (heads * sequences), 1, keys.shape[1]);
-  const int64_t token_step = std::clamp<int64_t>(most_dots / (heads * sequences * key_step), 1, tokens);
-  const Tensor room = scratch_tensor(plan, node.output, {key_step, heads, token_step, sequences});
-  const FloatView mask(node.input(3), node.output.shape);
-  for (int64_t key = 0; key < keys.shape[1]; key += key_step) {
-    for (int64_t token = 0; token < tokens; token += token_step) {
-      const Tensor scores = part_of(part_of(node.output, 0, key, key_step), 1, token, token_step);
-      Tensor queries = part_of(node.input(0), 2, token, token_step);
-      if (queries.strides[2] == heads * queries.strides[1])
-        queries.shape = {size, heads * scores.shape[1], 1, sequences};
-      const Tensor product = reshaped(room, {scores.shape[0], queries.shape[1], queries.shape[2], sequences});
-      if (!multiply(Node{Op::mul_mat, product, {part_of(keys, 1, key, key_step), queries}})) return false;
-      const Tensor dots = reshaped(room, {scores.shape[0], heads, scores.shape[1], sequences});
-      generate(plan, "lightning_indexer", scores, [=, weights = node.input(2)](const Coordinates& at) {
-        float score = mask.from({key + at.i0, token + at.i1, 0, at.i3})[0];
-#pragma unroll 16
-        for (int64_t head = 0; head < dots.shape[1]; ++head)
-          score += relu(dots.at<float>(at.i0, head, at.i1, at.i3)) * weights.at<float>(head, token + at.i1, 0, at.i3);
-        return score;
-      });
-    }
-  }
-  return true;
-}
-
-// The scores decide which keys are seen at all, so only keys that the matrix units take unrounded go there.
-bool plan_lightning_indexer(Plan& plan, const Node& node) {
-  if (!are_f32(node.input(0), node.input(2), node.output) || !are_float(node.input(3)) || node.input(0).shape[1] == 0)
-    return false;
-  const auto quickest = [&](const Node& product) { return plan_node(plan, product); };
-  const auto in_float32 = [&](const Node& product) { return plan_general_product(plan, product); };
-  return (node.input(1).type == Type::f16 && plan.attempt([&] { return score_keys(plan, node, quickest); })) ||
-         score_keys(plan, node, in_float32);
-}
 
 // Hides all of a mask but the cells that a row picks, and its extra ones. With a table of blocks, a pick stands for the
 // cells of its block. A pick whose score is not above minus infinity counts for nothing, nor does a number out of
@@ -189,7 +143,7 @@ bool plan_hc_post(Plan& plan, const Node& node) {
 }
 
 constexpr OpRow rows[] = {
-    {Op::lightning_indexer, 4, 0, plan_lightning_indexer},
+
     {Op::top_k_mask, 5, 0, plan_top_k_mask},
     {Op::dsv4_hc_comb, 3, sizeof(Sinkhorn), plan_hc_comb},
     {Op::dsv4_hc_pre, 2, sizeof(StreamMerge), plan_hc_pre},

@@ -3,7 +3,7 @@
 #include "device/async_copy.hpp"
 #include "device/fast_math.hpp"
 #include "device/pairs.hpp"
-#include "formats/formats.hpp"
+#include "formats/any_type.hpp"
 
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
@@ -48,6 +48,7 @@ struct Chains {
 // The usual heads never leave registers: a team of lanes has a head, and each lane four of its pairs.
 struct HeadsInRegisters : Chains {
   using Four = Pack<float, 4>;
+  using Formats = FormatList<F32, F16>;
   static constexpr int per_lane = 8;
 
   int team_bits;
@@ -55,11 +56,12 @@ struct HeadsInRegisters : Chains {
 
   static bool suits(const Chain& chain, int lanes) {
     const int64_t size = chain.input.shape[0];
+    const auto has_fours = [](const Tensor& tensor) {
+      return Formats::contains(tensor.type) && tensor.rows_aligned_to(4 * int64_t{tensor.block_bytes});
+    };
     return chain.hadamard_size == 0 && size % per_lane == 0 && size <= per_lane * lanes &&
-           chain.rotation.pairs % 4 == 0 && chain.rotation.offset % per_lane == 0 && chain.input.type == Type::f32 &&
-           chain.input.rows_aligned_to(sizeof(Four)) &&
-           (chain.output.type == Type::f32 || chain.output.type == Type::f16) &&
-           chain.output.rows_aligned_to(4 * int64_t{chain.output.block_bytes}) &&
+           chain.rotation.pairs % 4 == 0 && chain.rotation.offset % per_lane == 0 && has_fours(chain.input) &&
+           has_fours(chain.output) &&
            (reinterpret_cast<uintptr_t>(chain.bias) | reinterpret_cast<uintptr_t>(chain.norm_weight)) % sizeof(Four) ==
                0;
   }
@@ -88,10 +90,15 @@ struct HeadsInRegisters : Chains {
     Pack<Rotation::Turn, 4> turns{};
     if (rotates) turns = load<decltype(turns)>(chain.rotation.turns + place.i2 * chain.rotation.pairs + pair);
     Four fours[2]{};
+    Formats::visit(chain.input.type, [&]<class F>(F) SICKLE_INLINE_LAMBDA {
+      const std::byte* from = chain.input.row(place.i1, place.i2, place.i3);
+#pragma unroll
+      for (int side = 0; side < 2 && has_work; ++side)
+        fours[side] = load_run<4, FormatList<F>>(from + starts[side] * F::block_bytes, F::type);
+    });
     float squares = 0;
 #pragma unroll
     for (int side = 0; side < 2 && has_work; ++side) {
-      fours[side] = load<Four>(chain.input.row(place.i1, place.i2, place.i3) + starts[side] * sizeof(float));
       const Four bias = chain.bias ? load<Four>(chain.bias + place.i1 * size + starts[side]) : Four{};
       const Four weight = chain.norm_weight ? load<Four>(chain.norm_weight + starts[side]) : Four{1, 1, 1, 1};
 #pragma unroll
@@ -286,7 +293,7 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
   if (!std::ranges::all_of(chains, is_supported)) return false;
   Chains all{};
   int head_size = 0;
-  const auto floats = [](const Tensor& tensor) { return reinterpret_cast<const float*>(tensor.data); };
+
   for (size_t i = 0; i < chains.size(); ++i) {
     const HeadChain& chain = chains[i];
     const std::optional<Rotation> rotation = chain.rope ? plan_rotation(plan, *chain.rope) : Rotation{};
@@ -296,8 +303,8 @@ bool plan_head_chains(Plan& plan, std::span<const HeadChain> chains) {
         .output = chain.output,
         .cache_rows = chain.cache_rows.value_or(Tensor{}),
         .heads = Indexer(chain.input.shape),
-        .bias = chain.bias ? floats(*chain.bias) : nullptr,
-        .norm_weight = chain.norm ? floats(chain.norm->weight) : nullptr,
+        .bias = floats_of(chain.bias),
+        .norm_weight = chain.norm ? floats_of(chain.norm->weight) : nullptr,
         .norm_epsilon = chain.norm ? chain.norm->epsilon : 0,
         .rotation = *rotation,
         .hadamard_size = chain.hadamard_size,

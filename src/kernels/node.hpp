@@ -39,6 +39,10 @@ inline constexpr std::array op_names{SICKLE_OPS(SICKLE_NAME)};
 
 constexpr std::string_view name_of(Op op) { return op_names[static_cast<size_t>(op)]; }
 
+inline const float* floats_of(const std::optional<Tensor>& tensor) {
+  return tensor ? reinterpret_cast<const float*>(tensor->data) : nullptr;
+}
+
 // One op on tensors, as a value. Inputs and parameters are laid out as in the newest ggml release, except that
 // the first parameter of a unary or GLU op, its kind, is zero.
 struct Node {

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace sickle {
 namespace {
 
 constexpr std::array families{
-    attention_ops, convolution_ops,   copy_ops,    deepseek_ops,  elementwise_ops, layout_ops,
-    norm_ops,      outer_product_ops, product_ops, recurrent_ops, resample_ops,    rope_ops,
-    sleep_ops,     sort_ops,          sum_ops,     train_ops,
+    attention_ops, convolution_ops, copy_ops,          deepseek_ops, elementwise_ops, indexer_ops,
+    layout_ops,    norm_ops,        outer_product_ops, product_ops,  recurrent_ops,   resample_ops,
+    rope_ops,      sleep_ops,       sort_ops,          sum_ops,      train_ops,
 };
 
 const OpRow* row_of(Op op) {
@@ -29,8 +30,9 @@ bool is_known(const Node& node) {
   if (!row) return false;
   const auto extra_inputs = std::span(node.inputs).subspan(row->inputs);
   const auto extra_parameters = std::as_bytes(std::span(node.raw_parameters)).subspan(row->parameter_bytes);
+  static constexpr decltype(node.raw_parameters) zeros{};
   return std::ranges::none_of(extra_inputs, [](const auto& input) { return input.has_value(); }) &&
-         std::ranges::all_of(extra_parameters, [](std::byte byte) { return byte == std::byte{}; });
+         std::memcmp(extra_parameters.data(), zeros.data(), extra_parameters.size()) == 0;
 }
 
 bool plan_node(Plan& plan, const Node& node) {

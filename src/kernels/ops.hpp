@@ -19,6 +19,7 @@ OpRows convolution_ops();
 OpRows copy_ops();
 OpRows deepseek_ops();
 OpRows elementwise_ops();
+OpRows indexer_ops();
 OpRows layout_ops();
 OpRows norm_ops();
 OpRows outer_product_ops();

@@ -34,9 +34,15 @@ template <class Summary, class Body>
 void for_each_piece(Plan& plan, std::string_view name, const Extents& shape, int run_length, const Body& body) {
   constexpr int64_t held = Team::max_size * Team::held_runs * long_run;
   const int64_t width = shape[0], rows = shape[1] * shape[2] * shape[3];
-  const bool is_cut = width >= 2 * held && rows < 4 * plan.caps().compute_units;
-  const int64_t length = is_cut ? round_up(ceil_div(width, Team::max_size), held) : width;
+  const int units = plan.caps().compute_units;
+  int64_t length = width;
+  if (width >= 2 * held && rows < 4 * units) {
+    // Pieces a little too long to hold are quicker than a second wave of work-groups.
+    const int64_t in_one_wave = round_up(ceil_div(width, std::max<int64_t>(units / rows, 1)), long_run);
+    length = in_one_wave < 2 * held ? std::max(in_one_wave, held) : round_up(ceil_div(width, Team::max_size), held);
+  }
   const auto count = static_cast<int>(ceil_div(width, length));
+  const bool is_cut = count > 1;
   Summary* summaries = is_cut ? plan.scratch<Summary>(count * rows) : nullptr;
   const Indexer pieces({count, shape[1], shape[2], shape[3]});
   for (int turn = 0; turn < (is_cut ? 2 : 1); ++turn)

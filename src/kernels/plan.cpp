@@ -16,6 +16,7 @@ Plan::Plan(const DeviceCaps& caps, const Workspace& workspace, std::span<const T
 }
 
 bool Plan::is_constant(const Tensor& tensor) const {
+  if (tensor.data >= workspace_.scratch && tensor.data < workspace_.scratch + step_scratch_) return false;
   const auto range = std::ranges::partition_point(written_, [&](const auto& at) { return at.second <= tensor.data; });
   return range == written_.end() || tensor.data + tensor.span_bytes() <= range->first;
 }

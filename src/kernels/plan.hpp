@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -98,7 +99,16 @@ class Plan {
     return false;
   }
 
-  // Ends a step, or a part of one, that has written this tensor.
+  // The same, and the scratch that `planner` takes is free again for the step's later launches.
+  template <class Planner>
+  bool attempt_with_own_scratch(const Planner& planner) {
+    const size_t taken = step_scratch_;
+    const bool planned = attempt(planner);
+    scratch_bytes_ = std::max(scratch_bytes_, std::exchange(step_scratch_, taken));
+    return planned;
+  }
+
+  // Ends a step that has written this tensor.
   void wrote(const Tensor& tensor);
 
   [[nodiscard]] size_t scratch_bytes() const { return scratch_bytes_; }

@@ -10,13 +10,13 @@ namespace {
 
 using Vector = Scan::Vector;
 
-// A state decays by one factor, or by the exponential of a rate for each of its values.
+// A state decays by one factor, or by one for each of its values.
 SICKLE_INLINE Vector decayed(const Vector& state, float factor) {
   return zip<Scan::n>([=](float s) { return s * factor; }, state);
 }
 
-SICKLE_INLINE Vector decayed(const Vector& state, const Vector& rate, float time = 1) {
-  return zip<Scan::n>([=](float s, float r) { return s * fast_exp(r * time); }, state, rate);
+SICKLE_INLINE Vector decayed(const Vector& state, const Vector& factors) {
+  return zip<Scan::n>(std::multiplies{}, state, factors);
 }
 
 SICKLE_INLINE Vector plus_multiple(const Vector& state, const Vector& along, float amount) {
@@ -80,7 +80,8 @@ bool plan_ssm_scan(Plan& plan, const Node& node) {
       const Vector rate = is_scalar ? Vector{scan.scalars(a)(0)} : scan.vectors(a)(0);
       const auto advance = [&](Vector& state, float input, float time, const Vector& into,
                                const Vector& out_of) SICKLE_INLINE_LAMBDA {
-        state = is_scalar ? decayed(state, fast_exp(rate[0] * time)) : decayed(state, rate, time);
+        const auto factor = [=](float of) { return fast_exp(of * time); };
+        state = is_scalar ? decayed(state, factor(rate[0])) : decayed(state, zip<Scan::n>(factor, rate));
         state = plus_multiple(state, into, input * time);
         return Scan::share(state, out_of);
       };
@@ -98,27 +99,39 @@ struct DeltaParameters {
   int32_t keeps_replayed_state;
 };
 
+// Shared heads take turns, while shared sequences come in blocks.
+struct SharedVectors {
+  Tensor tensor;
+  Divisor heads, block;
+
+  SharedVectors(const Tensor& own, const Tensor& values)
+      : tensor(own), heads(own.shape[1]), block(values.shape[3] / Divisor(own.shape[3])) {}
+
+  [[nodiscard]] SICKLE_INLINE auto of(const Scan& scan) const {
+    return scan.vectors(tensor, scan.head % heads, scan.sequence / block);
+  }
+};
+
 bool plan_gated_delta_net(Plan& plan, const Node& node) {
-  const Tensor& q = node.input(0);
-  const Tensor& k = node.input(1);
   const Tensor& v = node.input(2);
+  const SharedVectors q(node.input(0), v), k(node.input(1), v), old_k(node.inputs[6].value_or(k.tensor), v);
   const Tensor& gate = node.input(3);
   const Tensor& beta = node.input(4);
   const int64_t size = v.shape[0];
   const auto broadcasts = [&](const Tensor& tensor) {
     return tensor.shape[0] == size && tensor.elements() > 0 && v.shape[3] % tensor.shape[3] == 0;
   };
-  if (!broadcasts(q) || !broadcasts(k)) return false;
+  if (!broadcasts(q.tensor) || !broadcasts(k.tensor)) return false;
   const float scale = 1 / sycl::sqrt(static_cast<float>(size));
   const auto parameters = node.parameters<DeltaParameters>();
   const int pending = parameters.pending;
-  const Tensor old_k = node.inputs[6].value_or(k);
+
   const Tensor old_v = node.inputs[7].value_or(v);
   const Tensor old_gate = node.inputs[8].value_or(gate);  // the betas follow, as further tokens
   Tensor old_beta = old_gate;
   old_beta.shape[0] = 1;
   const Tensor replays = node.inputs[9].value_or(Tensor{});
-  if (!are_f32(old_k, old_v, old_gate) || (pending > 0 && (replays.type != Type::i32 || !replays.is_dense())))
+  if (!are_f32(old_k.tensor, old_v, old_gate) || (pending > 0 && (replays.type != Type::i32 || !replays.is_dense())))
     return false;
   const Recurrence recurrence{v.shape, size,          parameters.snapshots,
                               false,   node.input(5), parameters.keeps_replayed_state != 0};
@@ -130,28 +143,25 @@ bool plan_gated_delta_net(Plan& plan, const Node& node) {
         state = plus_multiple(state, key, (value - scan.dot(state, key)) * strength);
         return Scan::share(state, query) * scale;
       };
-      // Shared heads take turns, while shared sequences come in blocks.
-      const auto shared = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
-        return scan.vectors(tensor, scan.head % tensor.shape[1], scan.sequence * tensor.shape[3] / v.shape[3]);
-      };
       const auto decays = [&](const Tensor& tensor) SICKLE_INLINE_LAMBDA {
+        const auto factor = [](float rate) { return fast_exp(rate); };
         if constexpr (is_scalar)
-          return scan.scalars(tensor, [](float rate) { return fast_exp(rate); });
+          return scan.scalars(tensor, factor);
         else
-          return scan.vectors(tensor);
+          return scan.vectors(tensor, scan.head, scan.sequence, factor);
       };
       Vector state = scan.initial(scan.sequence);
       const int replayed =
           pending > 0 ? sycl::min(pending, reinterpret_cast<const int32_t*>(replays.data)[scan.sequence]) : 0;
 #pragma nounroll
       for (int token = 0; token < replayed; ++token) {
-        const Vector key = shared(old_k)(token);
+        const Vector key = old_k.of(scan)(token);
         advance(state, key, key, decays(old_gate)(token), scan.scalars(old_v)(token),
                 scan.scalars(old_beta)(pending + token));
       }
-      scan.run(state, advance, shared(q), shared(k), decays(gate), scan.scalars(v), scan.scalars(beta));
+      scan.run(state, advance, q.of(scan), k.of(scan), decays(gate), scan.scalars(v), scan.scalars(beta));
     };
-    return scan_sequences(plan, node, recurrence, {q, k, gate, old_k, old_gate}, rule);
+    return scan_sequences(plan, node, recurrence, {q.tensor, k.tensor, gate, old_k.tensor, old_gate}, rule);
   });
 }
 

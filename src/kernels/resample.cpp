@@ -3,7 +3,7 @@
 
 #include "formats/any_type.hpp"
 #include "kernels/ops.hpp"
-#include "kernels/teams.hpp"
+#include "kernels/runs.hpp"
 #include "kernels/window.hpp"
 
 namespace sickle {
@@ -57,24 +57,25 @@ struct Pool {
     return seen;
   }
 
-  // The same of an F32 image, without the peak's place, by a team that lies along the window's rows.
-  [[nodiscard]] SICKLE_INLINE Window wide_window(const Team& team, const Coordinates& at) const {
+  // The same of an F32 image, without the peak's place, by `team` lanes that lie along the window's rows.
+  template <int team>
+  [[nodiscard]] SICKLE_INLINE Window wide_window(const Item& item, const Coordinates& at) const {
     const int first = sycl::max(x.sample(at.i0, 0), 0);
     const int end = sycl::min(x.sample(at.i0, x.taps), static_cast<int>(x.length));
     Window seen;
     y.for_each_tap(at.i1, [&](int sample_y, int) {
       seen.samples += sycl::max(end - first, 0);
-#pragma unroll 4
-      for (int sample_x = first + team.rank(); sample_x < end; sample_x += team.size()) {
+#pragma unroll 8
+      for (int sample_x = first + item.id() % team; sample_x < end; sample_x += team) {
         const float value = image.at<float>(sample_x, sample_y, at.i2, at.i3);
         seen.sum += value;
         seen.peak = sycl::fmax(seen.peak, value);
       }
     });
     if (kind == PoolKind::maximum)
-      seen.peak = team.reduce(seen.peak, Max{});
+      seen.peak = item.reduce_lanes<team>(seen.peak, Max{});
     else
-      seen.sum = team.reduce(seen.sum, Sum{});
+      seen.sum = item.reduce_lanes<team>(seen.sum, Sum{});
     return seen;
   }
 };
@@ -91,12 +92,15 @@ bool pool_windows(Plan& plan, const Node& node, const Pool& pool) {
     generate(plan, name_of(node.op), output, [=](const Coordinates& at) { return result(pool.window(at)); });
     return true;
   }
-  for_each_row(plan, name_of(node.op), output.elements(), pool.x.taps,
-               [=, places = Indexer(output.shape)](const Team& team, int64_t index) {
-                 const Coordinates at = places.element(index);
-                 const float value = result(pool.wide_window(team, at));
-                 if (team.leads()) store_float(address(output, at), output.type, value);
-               });
+  constexpr int team = 8, group_size = 128;
+  const int64_t count = output.elements();
+  for_each_group(plan, name_of(node.op), {ceil_div(count * team, group_size), group_size},
+                 [=, places = Indexer(output.shape)](const Item& item, int64_t group) {
+                   const int64_t index = (group * group_size + item.id()) / team;
+                   const Coordinates at = places.element(sycl::min(index, count - 1));
+                   const float value = result(pool.wide_window<team>(item, at));
+                   if (index < count && item.id() % team == 0) store_float(address(output, at), output.type, value);
+                 });
   return true;
 }
 

@@ -81,7 +81,7 @@ std::optional<Rotation> plan_rotation(Plan& plan, const Node& node) {
     for_each(plan, "rope table", tokens * pairs,
              RopeTable{.rope = rope,
                        .positions = reinterpret_cast<const int32_t*>(positions.data),
-                       .divisors = divisors ? reinterpret_cast<const float*>(divisors->data) : nullptr,
+                       .divisors = floats_of(divisors),
                        .turns = table,
                        .tokens = tokens,
                        .pairs = pairs,

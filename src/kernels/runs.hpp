@@ -130,15 +130,6 @@ inline bool can_overwrite(const Tensor& output, const Tensor& input) {
   return !output.overlaps(input) || output == input;
 }
 
-// The same memory with another shape. The tensor must be dense.
-inline Tensor reshaped(Tensor tensor, const Extents& shape) {
-  tensor.shape = shape;
-  tensor.strides[0] = tensor.block_bytes;
-  tensor.strides[1] = tensor.row_bytes();
-  for (size_t d = 2; d < shape.size(); ++d) tensor.strides[d] = tensor.strides[d - 1] * shape[d - 1];
-  return tensor;
-}
-
 // Fills `output` with the runs that compute(RunLength, Coordinates) gives. `long_runs` is whether the inputs have them.
 template <class Compute>
 void generate_runs(Plan& plan, std::string_view name, const Tensor& output, bool long_runs, const Compute& compute) {

@@ -44,8 +44,14 @@ class Scan {
   const int64_t channel, head, sequence;
 
   // An idle work-item still takes part in all that is collective.
-  SICKLE_INLINE Scan(const Item& item, const ScanLayout& layout, const Coordinates& at, bool idle)
-      : channel(at.i0), head(at.i1), sequence(at.i2), item_(item), layout_(layout), idle_(idle) {}
+  SICKLE_INLINE Scan(const Item& item, const ScanLayout& layout, const Coordinates& at, bool idle, bool has_one_token)
+      : channel(at.i0),
+        head(at.i1),
+        sequence(at.i2),
+        item_(item),
+        layout_(layout),
+        idle_(idle),
+        has_one_token_(has_one_token) {}
 
   // Room in local memory for one input of some tokens.
   struct Slots {
@@ -55,23 +61,31 @@ class Scan {
 
   // The two kinds of input. Each can be read for one token from global memory, or staged for several: by `fetch`, and
   // then, once all inputs are under way, by `place`.
+  template <class Map>
   struct Vectors {
     const Scan& scan;
     const std::byte* start;
     int64_t step;
+    Map map;
 
     [[nodiscard]] SICKLE_INLINE const float* row(int64_t token) const {
       return reinterpret_cast<const float*>(start + token * step);
     }
-    SICKLE_INLINE Vector operator()(int64_t token) const { return scan.read(row(token), 1); }
+    SICKLE_INLINE Vector operator()(int64_t token) const { return zip<n>(map, scan.read(row(token), 1)); }
     [[nodiscard]] SICKLE_INLINE int floats() const { return n * scan.lanes(); }
+
+    // Calls use(place in the slots, token, column) for this work-item's runs.
+    template <class Use>
+    SICKLE_INLINE void each_run(const Slots& slots, int count, const Use& use) const {
+      const int units = floats() / long_run, column = (scan.item_.id() & (units - 1)) * long_run;
+#pragma nounroll
+      for (int token = scan.item_.id() / units; token < count; token += group_size / units)
+        use(slots.first + token * slots.pitch + column, token, column);
+    }
 
     SICKLE_INLINE void fetch(const Slots& slots, int64_t first, int count) const {
       const auto size = static_cast<int>(scan.layout_.state_size);
-      const int units = floats() / long_run, column = (scan.item_.id() & (units - 1)) * long_run;
-#pragma nounroll
-      for (int token = scan.item_.id() / units; token < count; token += group_size / units) {
-        float* to = slots.first + token * slots.pitch + column;
+      each_run(slots, count, [&](float* to, int token, int column) SICKLE_INLINE_LAMBDA {
         const float* from = row(first + token) + column;
         if (scan.layout_.packed && column < size) {
           start_copy(reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from));
@@ -79,10 +93,14 @@ class Scan {
 #pragma nounroll
           for (int i = 0; i < long_run; ++i) to[i] = column + i < size ? from[i] : 0;
         }
-      }
+      });
     }
 
-    SICKLE_INLINE void place(const Slots& /*slots*/, int /*count*/) const {}
+    SICKLE_INLINE void place(const Slots& slots, int count) const {
+      if constexpr (std::is_same_v<Map, std::identity>) return;
+      wait_for_copies(0);
+      each_run(slots, count, [&](float* run, int, int) { store(run, zip<long_run>(map, load<Run<long_run>>(run))); });
+    }
 
     [[nodiscard]] SICKLE_INLINE Vector staged(const float* slot) const {
       Vector vector;
@@ -121,11 +139,13 @@ class Scan {
   };
 
   // For tensors of [any, heads, tokens, sequences].
-  [[nodiscard]] SICKLE_INLINE Vectors vectors(const Tensor& tensor, int64_t of_head, int64_t of_sequence) const {
-    return {*this, tensor.row(of_head, 0, of_sequence), tensor.strides[2]};
+  template <class Map = std::identity>
+  [[nodiscard]] SICKLE_INLINE Vectors<Map> vectors(const Tensor& tensor, int64_t of_head, int64_t of_sequence,
+                                                   const Map& map = {}) const {
+    return {*this, tensor.row(of_head, 0, of_sequence), tensor.strides[2], map};
   }
 
-  [[nodiscard]] SICKLE_INLINE Vectors vectors(const Tensor& tensor) const { return vectors(tensor, head, sequence); }
+  [[nodiscard]] SICKLE_INLINE auto vectors(const Tensor& tensor) const { return vectors(tensor, head, sequence); }
 
   template <class Map = std::identity>
   [[nodiscard]] SICKLE_INLINE Scalars<Map> scalars(const Tensor& tensor, const Map& map = {}) const {
@@ -168,6 +188,12 @@ class Scan {
     float* output = layout_.output + (sequence * tokens * heads + head) * channels + channel;
     float* latest = layout_.output + layout_.outputs() + sequence * whole + state_offset();
     if (!idle_ && layout_.keeps_start) write(latest, state_step(), state);
+    // Staging would only add a round trip to memory.
+    if (has_one_token_) {
+      if (const float value = total(advance(state, inputs(0)...)); !idle_ && lane() == 0) *output = value;
+      if (!idle_ && snapshots > 0) write(latest, state_step(), state);
+      return;
+    }
 
     const int pitch = (inputs.floats() + ...);
     const int at_once = sycl::min(layout_.local_floats / pitch, long_run * lanes());
@@ -242,6 +268,7 @@ class Scan {
   const Item& item_;
   const ScanLayout& layout_;
   bool idle_;
+  bool has_one_token_;  // a constant, once all is inlined
 };
 
 // Runs rule(Scan) for every channel. False if the state's vectors are too long.
@@ -255,15 +282,18 @@ bool launch_scan(Plan& plan, std::string_view name, ScanLayout layout, const Rul
   const auto [channels, heads, tokens, sequences] = layout.shape;
   const int64_t sharing = channels * layout.sharing_heads, members = Scan::group_size >> layout.lane_bits;
   const Extents groups{ceil_div(sharing, members), heads / layout.sharing_heads, sequences, 1};
-  for_each_group<Bounds{Scan::group_size, 3}>(
-      plan, name, {groups[0] * groups[1] * groups[2], Scan::group_size, local_bytes},
-      [=, places = Indexer(groups), per_head = Divisor(channels)](const Item& item, int64_t group) {
-        const Coordinates at = places.element(group);
-        const int64_t index = at.i0 * members + (item.id() >> layout.lane_bits);
-        const auto [head, channel] = per_head.divide(sycl::min(index, sharing - 1));
-        [[clang::always_inline]] rule(
-            Scan(item, layout, {channel, at.i1 * layout.sharing_heads + head, at.i2}, index >= sharing));
-      });
+  const auto launch_for = [&]<bool has_one_token>(std::bool_constant<has_one_token>) {
+    for_each_group<Bounds{Scan::group_size, has_one_token ? 5 : 3}>(
+        plan, name, {groups[0] * groups[1] * groups[2], Scan::group_size, has_one_token ? 0 : local_bytes},
+        [=, places = Indexer(groups), per_head = Divisor(layout.shape[0])](const Item& item, int64_t group) {
+          const Coordinates at = places.element(group);
+          const int64_t index = at.i0 * members + (item.id() >> layout.lane_bits);
+          const auto [head, channel] = per_head.divide(sycl::min(index, sharing - 1));
+          [[clang::always_inline]] rule(Scan(item, layout, {channel, at.i1 * layout.sharing_heads + head, at.i2},
+                                             index >= sharing, has_one_token));
+        });
+  };
+  tokens == 1 ? launch_for(std::true_type{}) : launch_for(std::false_type{});
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/ops.hpp"
+#include "kernels/packed_view.hpp"
 #include "kernels/teams.hpp"
 
 namespace sickle {
@@ -39,31 +40,6 @@ struct Ranking {
 struct Min {
   uint32_t operator()(uint32_t a, uint32_t b) const { return sycl::min(a, b); }
 };
-
-// One pass over the row for each column wanted.
-void select_columns(Plan& plan, const Ranking& ranking) {
-  const FloatView from(ranking.values);
-  const auto select = [from, order = ranking.order, columns = ranking.columns, width = ranking.values.shape[0]](
-                          auto n, const Team& team, const Coordinates& at) SICKLE_INLINE_LAMBDA {
-    constexpr int length = n;
-    const HeldRow row(n, team, width,
-                      [x = from.from(at)](int64_t i) SICKLE_INLINE_LAMBDA { return x.read<length>(i); });
-    Key first_left = 0;
-    for (int place = 0; place < columns.shape[0]; ++place) {
-      Key best = past_all_keys;
-      row.visit([&](const Run<length>& run, int64_t i) {
-#pragma unroll
-        for (int j = 0; j < length; ++j)
-          if (const Key key = order.key(run[j], i + j); key >= first_left) best = sycl::min(best, key);
-      });
-      const uint32_t high = team.reduce(static_cast<uint32_t>(best >> 32), Min{});
-      best = Key{high} << 32 | team.reduce(best >> 32 == high ? static_cast<uint32_t>(best) : ~0U, Min{});
-      if (team.leads()) columns.at<int32_t>(place, at.i1, at.i2, at.i3) = order.column(best);
-      first_left = best + 1;
-    }
-  };
-  for_each_row(plan, ranking.name, ranking.values.shape, from.has_long_runs(), select);
-}
 
 // A bitonic network over a power of two of keys in local memory.
 SICKLE_INLINE void sort_keys(const Item& item, Key* keys, int count) {
@@ -127,6 +103,49 @@ void sort_tiles(Plan& plan, const Ranking& ranking, int64_t rows, int tile, cons
                  });
 }
 
+SICKLE_INLINE Key least_in(const Team& team, Key own) {
+  const uint32_t high = team.reduce(static_cast<uint32_t>(own >> 32), Min{});
+  return Key{high} << 32 | team.reduce(own >> 32 == high ? static_cast<uint32_t>(own) : ~0U, Min{});
+}
+
+// The same by one pass over a tile for each column wanted. Only several passes hold it in registers.
+template <bool is_single>
+void select_in_tiles(Plan& plan, const Ranking& ranking, int64_t rows, int tile, const Lists& to) {
+  const int64_t width = ranking.values.shape[0];
+  const auto launch_on = [&]<int n>(RunLength<n>, auto from) {
+    const auto select = [=, tiles = Divisor(to.count)](const Team& team, int64_t number) SICKLE_INLINE_LAMBDA {
+      const auto [row, index] = tiles.divide(number);
+      const auto first = static_cast<int>(index * tile), count = sycl::min(tile, static_cast<int>(width) - first);
+      const FloatRow values = from.from(to.rows.row(to.first_row + row));
+      const auto read = [&](int64_t i) SICKLE_INLINE_LAMBDA { return values.read<n>(first + i); };
+      Key best = past_all_keys, first_left = 0;
+      const auto consider = [&](const Run<n>& run, int64_t i) SICKLE_INLINE_LAMBDA {
+#pragma unroll
+        for (int j = 0; j < n; ++j)
+          if (const Key key = to.order.key(run[j], first + i + j); key >= first_left) best = sycl::min(best, key);
+      };
+      const auto put = [&](int place) SICKLE_INLINE_LAMBDA {
+        const Key least = least_in(team, std::exchange(best, past_all_keys));
+        if (team.leads()) to.put(row, index, place, least);
+        first_left = least + (least != past_all_keys);
+      };
+      if constexpr (is_single) {
+#pragma unroll 4
+        for (int i = team.rank() * n; i < count; i += team.size() * n) consider(read(i), i);
+        put(0);
+      } else {
+        const HeldRow held(RunLength<n>{}, team, count, read);
+        for (int place = 0; place < to.length; ++place) {
+          held.visit(consider);
+          put(place);
+        }
+      }
+    };
+    for_each_row(plan, ranking.name, rows * to.count, tile / n, select);
+  };
+  with_views(ranking.values.shape, launch_on, &ranking.values);
+}
+
 // Merges neighbouring lists: a key's new place is its old one plus the keys before it in the other list.
 void merge_lists(Plan& plan, std::string_view name, int64_t rows, const Lists& from, const Lists& to) {
   const Indexer indexer({from.length, 2, to.count, rows});
@@ -149,12 +168,17 @@ void merge_lists(Plan& plan, std::string_view name, int64_t rows, const Lists& f
   });
 }
 
-// Sorts tiles in local memory and merges them, dropping at each stage what can no longer be among the wanted.
-void sort_columns(Plan& plan, const Ranking& ranking) {
-  constexpr uint64_t max_tile = 2048;
+// Ranks tiles of each row and merges them, dropping at each stage what can no longer be among the wanted.
+bool plan_ranking(Plan& plan, const Ranking& ranking) {
+  constexpr int64_t max_passes = 16, sorted_tile = 2048, held_tile = Team::max_size * Team::held_runs * long_run;
   const int64_t width = ranking.values.shape[0];
   const int64_t wanted = ranking.columns.shape[0];
-  const int tile = static_cast<int>(std::min(std::bit_ceil<uint64_t>(width), max_tile));
+  if (!is_float(ranking.values.type) || ranking.columns.type != Type::i32) return false;
+  if (wanted > width || width > std::numeric_limits<int32_t>::max()) return false;
+  const bool selects = wanted <= max_passes;
+  const auto tile = static_cast<int>(selects ? std::min(width, (wanted == 1 ? 4 : 1) * held_tile)
+                                             : std::min<int64_t>(std::bit_ceil<uint64_t>(width), sorted_tile));
+  const auto rank_tiles = wanted == 1 ? select_in_tiles<true> : selects ? select_in_tiles<false> : sort_tiles;
   std::vector<Lists> stages;
   int64_t keys_per_row = 1;
   for (int64_t covered = tile; stages.empty() || stages.back().count > 1; covered *= 2) {
@@ -169,22 +193,9 @@ void sort_columns(Plan& plan, const Ranking& ranking) {
   for (int64_t first = 0; first < rows; first += batch) {
     const int64_t count = std::min(batch, rows - first);
     for (Lists& stage : stages) stage.first_row = first;
-    sort_tiles(plan, ranking, count, tile, stages[0]);
+    rank_tiles(plan, ranking, count, tile, stages[0]);
     for (size_t s = 1; s < stages.size(); ++s) merge_lists(plan, ranking.name, count, stages[s - 1], stages[s]);
   }
-}
-
-bool plan_ranking(Plan& plan, const Ranking& ranking) {
-  constexpr int64_t max_passes = 16;
-  constexpr int64_t held_width = Team::max_size * Team::held_runs * long_run;
-  const int64_t width = ranking.values.shape[0];
-  const int64_t wanted = ranking.columns.shape[0];
-  if (!is_float(ranking.values.type) || ranking.columns.type != Type::i32) return false;
-  if (wanted > width || width > std::numeric_limits<int32_t>::max()) return false;
-  if (wanted == 1 || (wanted <= max_passes && width <= held_width))
-    select_columns(plan, ranking);
-  else
-    sort_columns(plan, ranking);
   return true;
 }
 

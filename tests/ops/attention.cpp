@@ -15,6 +15,7 @@ struct Case {
   ggml_type key_type = GGML_TYPE_F16, value_type = GGML_TYPE_F16;
   std::function<bool(int64_t token, int64_t key)> is_visible;  // without it there is no mask
   bool sinks = false;
+  int64_t latent_size = 0;  // if the values are the start of each key
   float max_bias = 0, soft_cap = 0, query_range = 1;
 
   ggml_tensor* operator()(Builder& g) const {
@@ -23,6 +24,7 @@ struct Case {
                                 uniform(-4 * query_range, 4 * query_range));
     ggml_tensor* k = g.permuted(key_type, {head_size, keys, kv_heads, batches}, heads_first);
     ggml_tensor* v = g.permuted(value_type, {head_size, keys, kv_heads, batches}, heads_first);
+    if (latent_size) v = ggml_view_4d(g, k, latent_size, keys, kv_heads, batches, k->nb[1], k->nb[2], k->nb[3], 0);
     const Fill mask_values = generated([*this](int64_t index, Random& random) {
       if (!is_visible(index / keys % tokens, index % keys)) return -double{INFINITY};
       return max_bias > 0 ? random.real(-2, 0) : 0;
@@ -52,6 +54,27 @@ TEST(Attention, RandomShapes) {
     if (random.chance(0.8)) one.is_visible = causal, one.max_bias = random.pick({0.F, 8.F});
     EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error})) << "case " << i;
   }
+}
+
+TEST(Attention, ValuesMayBeTheStartOfTheirKeys) {
+  for (const auto& [head_size, latent_size] : {std::pair{64, 32}, {576, 512}})
+    for (const int64_t tokens : {1, 70}) {
+      const Case one{.head_size = head_size,
+                     .tokens = tokens,
+                     .keys = 330,
+                     .kv_heads = 1,
+                     .sharing = 16,
+                     .is_visible = causal,
+                     .sinks = true,
+                     .latent_size = latent_size};
+      EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error})) << head_size << " by " << tokens;
+    }
+}
+
+TEST(Attention, WideHeadsOfManyRows) {
+  for (const int64_t head_size : {320, 512})
+    EXPECT_TRUE(matches_cpu(Case{.head_size = head_size, .tokens = 135, .keys = 600, .sharing = 4},
+                            {.max_error = attention_error}));
 }
 
 TEST(Attention, EveryCacheType) {

@@ -1,4 +1,7 @@
 // The float32 matrix products, against sums in double precision.
+#include <bit>
+#include <cmath>
+
 #include "support/blocks.hpp"
 #include "support/harness.hpp"
 
@@ -116,6 +119,71 @@ TEST(GeneralProduct, RoutesByAnyIdsAndGivesZerosForThoseOutOfRange) {
               ggml_mul_mat_id(g, weights, input, g.strided(GGML_TYPE_I32, picks, integers(-1, experts[2]))));
         },
         seed));
+}
+
+// Both factors are off by up to 2^-11 of their size.
+constexpr Options eleven_bits{.max_error = 2. / 3 * 0x1p-22};
+
+testing::AssertionResult has_eleven_bits(const Build& build) {
+  ggml_tensor* product = nullptr;
+  return matches([&](Builder& g) { return product = build(g); }, [&] { return exact_product(product); }, eleven_bits);
+}
+
+TEST(LargeFloatProduct, KeepsElevenBitsOfWeightsOfAnySize) {
+  constexpr int64_t depth = 1000;
+  for (const double last : {1e-20, 1., 1e20})
+    for (const int64_t columns : {64, 300}) {
+      const Fill growing = generated([=](int64_t i, Random& random) {
+        return random.real(-1, 1) * std::pow(last, static_cast<double>(i % depth) / depth);
+      });
+      EXPECT_TRUE(has_eleven_bits([&](Builder& g) {
+        ggml_tensor* weights = g.tensor(GGML_TYPE_F32, {depth, 530}, growing);
+        return ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {depth, columns}));
+      })) << last
+          << " by " << columns;
+    }
+}
+
+TEST(LargeFloatProduct, IsRoutedToo) {
+  EXPECT_TRUE(has_eleven_bits([](Builder& g) {
+    ggml_tensor* weights = g.tensor(GGML_TYPE_F32, {520, 250, 4});
+    ggml_tensor* input = g.tensor(GGML_TYPE_F32, {520, 1, 140});
+    return ggml_mul_mat_id(g, weights, input, g.tensor(GGML_TYPE_I32, {2, 140}, distinct_indices(4)));
+  }));
+}
+
+TEST(LargeFloatProduct, RoundsNothingIfAskedForFloat32) {
+  EXPECT_TRUE(is_exact([](Builder& g) {
+    ggml_tensor* weights = g.tensor(GGML_TYPE_F32, {1024, 512});
+    ggml_tensor* product = ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {1024, 64}));
+    product->op_params[0] = GGML_PREC_F32;
+    return product;
+  }));
+}
+
+// The first is too deep to be transposed at once, and the second has too many columns.
+TEST(LargeFloatProduct, TransposesAnOuterProductInParts) {
+  for (const Shape& shape : {Shape{520, 8, 16400}, Shape{512, 8200, 520}})
+    EXPECT_TRUE(matches_cpu(
+        [&](Builder& g) {
+          ggml_tensor* first = g.tensor(GGML_TYPE_F32, {shape[0], shape[2]});
+          return ggml_out_prod(g, first, g.tensor(GGML_TYPE_F32, {shape[1], shape[2]}));
+        },
+        eleven_bits));
+}
+
+TEST(Hadamard, TakesRowsOfAnyLength) {
+  for (const int64_t size : {1, 2, 4, 64, 256, 1024, 2048})
+    for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16})
+      EXPECT_TRUE(is_exact([&](Builder& g) {
+        const Fill signs = generated([=](int64_t i, Random&) {
+          return (std::popcount<uint64_t>(i / size & i % size) % 2 ? -1 : 1) / std::sqrt(size);
+        });
+        ggml_tensor* matrix = g.tensor(GGML_TYPE_F32, {size, size}, signs);
+        ggml_tensor* product = ggml_mul_mat(g, matrix, g.any_layout(type, {size, 5, 3}));
+        ggml_mul_mat_set_hint(product, GGML_HINT_SRC0_IS_HADAMARD);
+        return product;
+      })) << size;
 }
 
 TEST(OuterProduct, TakesFloatsInAnyLayout) {

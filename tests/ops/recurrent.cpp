@@ -81,7 +81,7 @@ ggml_tensor* delta_rule(Builder& g, const std::array<ggml_tensor*, 5>& inputs, g
 TEST(Recurrent, DeltaRuleTakesAnySizeAndSharedKeys) {
   for (const int64_t size : {1, 6, 32, 128, 200}) {
     EXPECT_TRUE(always_matches_cpu(6, [&](Builder& g) {
-      const Shape keys{size, small(g, 1, 3), small(g, 1, 70), small(g, 1, 2)};
+      const Shape keys{size, small(g, 1, 3), g.random.pick({1, small(g, 2, 70)}), small(g, 1, 2)};
       const auto [heads, tokens, sequences] = std::array{keys[1] * small(g, 1, 2), keys[2], keys[3]};
       const std::array inputs{
           g.any_layout(GGML_TYPE_F32, keys), g.any_layout(GGML_TYPE_F32, keys, uniform(-0.1, 0.1)),

@@ -162,7 +162,7 @@ bool plan_attention(Plan& plan, const Node& node) {
                             .values = node.input(2),
                             .mask = mask.value_or(Tensor{}),
                             .output = node.output,
-                            .sinks = sinks ? reinterpret_cast<const float*>(sinks->data) : nullptr,
+                            .sinks = floats_of(sinks),
                             .scale = parameters.scale,
                             .soft_cap = parameters.soft_cap,
                             .alibi = Alibi(parameters.max_bias, node.input(0).shape[2]),

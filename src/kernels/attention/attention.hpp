@@ -36,6 +36,13 @@ struct Attention {
     return static_cast<int>(std::gcd(heads() / keys.shape[2], heads() / values.shape[2]));
   }
 
+  // As in latent attention, where each value is the start of its key.
+  [[nodiscard]] bool values_are_in_keys() const {
+    Tensor starts = keys;
+    starts.shape[0] = std::min(keys.shape[0], values.shape[0]);
+    return starts == values;
+  }
+
   // The first row of the keys or values that a query head reads.
   [[nodiscard]] SICKLE_INLINE const std::byte* shared_rows(const Tensor& tensor, int head, int batch) const {
     return tensor.row(0, head / (heads() / static_cast<int>(tensor.shape[2])),

@@ -1,9 +1,8 @@
 // How attention is cut up. A block's rows are some tokens times the heads that share their keys, so keys and values
-// are read once for all of them. When that leaves multiprocessors idle, work-groups share out a block's keys, and the
-// last to finish merges their results.
+// are read once for all of them. When that leaves multiprocessors idle, work-groups share out a block's keys, and their
+// results are merged.
 #pragma once
 
-#include "device/arrival.hpp"
 #include "kernels/attention/live_tiles.hpp"
 
 namespace sickle {
@@ -17,31 +16,25 @@ struct PartialRows {
 
   [[nodiscard]] SICKLE_INLINE float* at(int row, int part) const { return data + (row * parts + part) * floats(size); }
 
-  // Calls use(row, place in it, softmax, four sums) with the total of each row's first `used` parts. A work-item
-  // loads `at_once` parts of `places` places together.
-  template <int at_once, int places, class Use>
-  SICKLE_INLINE void merge(const Item& item, int rows, int used, const Use& use) const {
-    const int step = 4 * item.group_size();
+  // Calls use(row, place in it, softmax, four sums) with the total of the first `used` parts, for the rows from
+  // `first_row` up to `end_row`. A work-item loads `at_once` parts together.
+  template <int at_once, class Use>
+  SICKLE_INLINE void merge(const Item& item, int first_row, int end_row, int used, const Use& use) const {
 #pragma nounroll
-    for (int start = 4 * item.id(); start < rows * size; start += places * step) {
-      Part totals[places];
+    for (int index = first_row * size + 4 * item.id(); index < end_row * size; index += 4 * item.group_size()) {
+      Part total;
 #pragma nounroll
       for (int first = 0; first < used; first += at_once) {
-        Part more[places][at_once];
+        Part more[at_once];
 #pragma unroll
-        for (int i = 0; i < places * at_once; ++i) {
-          const int index = sycl::min(start + i / at_once * step, rows * size - 4), part = first + i % at_once;
-          const float* from = at(index / size, sycl::min(part, used - 1));
-          more[i / at_once][i % at_once] = {load<Four>(from + index % size), load<RunningSoftmax>(from + size)};
-          if (part >= used) more[i / at_once][i % at_once].softmax.top = masked_score;
+        for (int i = 0; i < at_once; ++i) {
+          const float* from = at(index / size, sycl::min(first + i, used - 1));
+          more[i] = {load<Four>(from + index % size), load<RunningSoftmax>(from + size)};
+          if (first + i >= used) more[i].softmax.top = masked_score;
         }
-#pragma unroll
-        for (int i = 0; i < places; ++i) totals[i].add(more[i]);
+        total.add(more);
       }
-#pragma unroll
-      for (int i = 0; i < places; ++i)
-        if (const int index = start + i * step; index < rows * size)
-          use(index / size, index % size, totals[i].softmax, totals[i].sums);
+      use(index / size, index % size, total.softmax, total.sums);
     }
   }
 
@@ -86,7 +79,6 @@ struct BlockedAttention : Attention {
   int splits = 1;
   LiveTiles live;
   float* partials = nullptr;
-  uint32_t* counters = nullptr;
 
   BlockedAttention(const Attention& attention, int max_rows)
       : Attention(attention),
@@ -98,7 +90,7 @@ struct BlockedAttention : Attention {
   // Gives each block up to `most` work-groups, while there are places for them.
   void split(Plan& plan, int places, int most) {
     splits = std::max(std::min(places / blocks(), most), 1);
-    counters = plan.counters();
+
     if (splits > 1) partials = plan.scratch<float>(int64_t{blocks()} * partial_floats());
   }
 
@@ -126,20 +118,14 @@ struct BlockedAttention : Attention {
     return {partials + block.index * partial_floats(), value_size(), splits};
   }
 
-  template <int at_once, int places>
-  SICKLE_INLINE void write_output(const Item& item, const Block& block, const PartialRows& parts, int used) const {
-    parts.merge<at_once, places>(item, block.rows, used,
-                                 [&](int row, int place, const RunningSoftmax& softmax, Pack<float, 4> sums) {
-                                   for (float& sum : sums.at) sum *= softmax.normalizer();
-                                   store(output_row(block, row) + place, sums);
-                                 });
-  }
-
-  // For each of the `used` work-groups that have written their part. `flag` is local memory.
-  template <int at_once, int places>
-  SICKLE_INLINE void finish_split(const Item& item, const Block& block, int used, int* flag) const {
-    if (is_last_to_arrive(item, counters[block.index], used, flag))
-      write_output<at_once, places>(item, block, partials_of(block), used);
+  template <int at_once>
+  SICKLE_INLINE void write_output(const Item& item, const Block& block, const PartialRows& parts, int used,
+                                  int first_row, int end_row) const {
+    parts.merge<at_once>(item, first_row, end_row, used,
+                         [&](int row, int place, const RunningSoftmax& softmax, Pack<float, 4> sums) {
+                           for (float& sum : sums.at) sum *= softmax.normalizer();
+                           store(output_row(block, row) + place, sums);
+                         });
   }
 
  private:

@@ -1,5 +1,6 @@
 // Attention for a few rows, which memory bandwidth bounds. Each sub-group streams keys and values through a ring of
 // its own, decodes them in registers and keeps its own softmax, so none waits for another before the end.
+#include "device/arrival.hpp"
 #include "device/fragments.hpp"
 #include "kernels/attention/blocks.hpp"
 #include "kernels/attention/cache_slices.hpp"
@@ -23,14 +24,16 @@ constexpr int rows_at_once = fragment_columns;
 // How a job's keys or values lie in a slot.
 struct StagedRows {
   SpanLayout span;
-  // An odd number of units, which spreads the rows over all banks.
   int pitch;  // NOLINT(modernize-use-default-member-init): it is no constant
   uint32_t stride;
 
   explicit StagedRows(const Tensor& cache)
       : span{static_cast<int>(cache.row_bytes()), cache.rows_aligned_to(copy_unit) ? copy_unit : 2},
-        pitch((span.units() | 1) * copy_unit),
+        pitch(pitch_for(cache.rows_aligned_to(sector_bytes) ? sector_bytes : copy_unit)),
         stride(static_cast<uint32_t>(cache.strides[1])) {}
+
+  // An odd number of steps spreads the rows over the banks. Copies are quickest if they keep the source's sectors.
+  [[nodiscard]] int pitch_for(int step) const { return (ceil_div(span.slot_bytes(), step) | 1) * step; }
 
   // This holds for every job of the head that starts at `first`.
   [[nodiscard]] SICKLE_INLINE int offset(const std::byte* first, int key) const {
@@ -81,7 +84,7 @@ class RowCopier {
 };
 
 // Follows the rows in a slot, and so also takes the few bytes that a block's reader may touch past their end.
-struct alignas(copy_unit) Job {
+struct alignas(sector_bytes) Job {
   int first_key;
   bool is_clear;
 };
@@ -89,7 +92,9 @@ struct alignas(copy_unit) Job {
 struct NarrowArguments : BlockedAttention {
   StagedRows staged_keys, staged_values;
   const Codebooks* codebooks;
+  uint32_t* counters;
   int query_pitch, slot_bytes, slots;
+  int rings_start, values_start;  // in local memory, and in a slot: zero if the values are in the keys
   bool has_list, admits_early;
 };
 
@@ -151,11 +156,10 @@ class JobStream {
     for (int i = 0; i < 4; ++i) {
       key_offsets_[i / 2] =
           of.staged_keys.offset(keys, i / 2 * fragment_columns + item.lane() / quad % fragment_columns);
-      value_offsets_[i] = key_bytes() + of.staged_values.offset(values, key_of(item, i));
+      value_offsets_[i] = of.values_start + of.staged_values.offset(values, key_of(item, i));
     }
   }
 
-  [[nodiscard]] SICKLE_INLINE int key_bytes() const { return keys_per_job * of_.staged_keys.pitch; }
   [[nodiscard]] SICKLE_INLINE std::byte* slot() const { return ring_ + slot_ * of_.slot_bytes; }
   [[nodiscard]] SICKLE_INLINE Job& job() const {
     return *reinterpret_cast<Job*>(slot() + of_.slot_bytes - sizeof(Job));
@@ -175,7 +179,7 @@ class JobStream {
       const LiveTile tile{item_.from_lane(tiles_, turn_++)};
       const int first_key = tile.first_key() + (next_ & (jobs_per_tile - 1)) * keys_per_job;
       keys_.fetch(first_key, of_.key_count() - first_key, slot());
-      values_.fetch(first_key, of_.key_count() - first_key, slot() + key_bytes());
+      if (of_.values_start != 0) values_.fetch(first_key, of_.key_count() - first_key, slot() + of_.values_start);
       if (item_.lane() == 0) job() = {first_key, tile.is_clear()};
     }
     commit_copies();
@@ -208,7 +212,7 @@ struct NarrowAttention : NarrowArguments {
     if (admits_early) admit_successor();
     const Block block = this->block(sycl::min(item.group() / splits, blocks() - 1));
     const int split = item.group() - block.index * splits, row = item.lane() / quad % fragment_columns;
-    std::byte* rings = item.local(header_bytes + tokens_per_block * heads_per_block * query_pitch);
+    std::byte* rings = item.local(rings_start);
     JobStream stream(item, *this, block, split, rings);
     const int head = block.head(row);
     const auto* masks =
@@ -259,16 +263,17 @@ struct NarrowAttention : NarrowArguments {
     leave_part(item, parts, block.rows, sums, softmax);
     item.barrier();
     if (splits == 1) {
-      write_output<8, 1>(item, block, parts, parts.parts);
+      write_output<8>(item, block, parts, parts.parts, 0, block.rows);
       return;
     }
-    parts.merge<8, 1>(item, block.rows, parts.parts,
-                      [&](int row, int place, const RunningSoftmax& total, const auto& four) {
-                        float* to = partials_of(block).at(row, split);
-                        store(to + place, four);
-                        if (place == 0) store(to + value_size(), total);
-                      });
-    finish_split<8, 1>(item, block, splits, item.local<int>() + fragment_columns);
+    parts.merge<8>(item, 0, block.rows, parts.parts,
+                   [&](int row, int place, const RunningSoftmax& total, const auto& four) {
+                     float* to = partials_of(block).at(row, split);
+                     store(to + place, four);
+                     if (place == 0) store(to + value_size(), total);
+                   });
+    if (is_last_to_arrive(item, counters[block.index], splits, item.local<int>() + fragment_columns))
+      write_output<8>(item, block, partials_of(block), splits, 0, block.rows);
   }
 
   // It is scaled into F16's range, and padded with zeros.
@@ -384,7 +389,7 @@ bool plan_narrow_launch(Plan& plan, NarrowArguments arguments) {
   // A short task leaves half of its multiprocessor to another, or to the next kernel.
   const int sharing = held == 1 && own_jobs <= short_task ? 2 : 1;
   const int rows = arguments.tokens_per_block * arguments.heads_per_block;
-  const int fixed_bytes = header_bytes + rows * arguments.query_pitch;
+  const int fixed_bytes = arguments.rings_start = round_up(header_bytes + rows * arguments.query_pitch, cache_line);
   const int spare = static_cast<int>(caps.local_memory) / sharing - fixed_bytes - 1024;
   const int part_bytes = rows * PartialRows::floats(arguments.value_size()) * int{sizeof(float)};
   const int slots = spare / arguments.slot_bytes;
@@ -409,10 +414,12 @@ bool plan_narrow_attention(Plan& plan, const Attention& attention) {
   if ((attention.keys.strides[1] | attention.values.strides[1]) * fragment_columns_for(lanes) % copy_unit != 0)
     return false;
   NarrowArguments arguments{BlockedAttention(attention, fragment_columns_for(lanes)), StagedRows(attention.keys),
-                            StagedRows(attention.values), plan.codebooks()};
+                            StagedRows(attention.values_are_in_keys() ? attention.keys : attention.values),
+                            plan.codebooks(), plan.counters()};
   arguments.query_pitch = 2 * round_up(static_cast<int>(attention.keys.shape[0]), quad * slice_size) + copy_unit;
+  arguments.values_start = attention.values_are_in_keys() ? 0 : keys_per_job_for(lanes) * arguments.staged_keys.pitch;
   arguments.slot_bytes =
-      keys_per_job_for(lanes) * (arguments.staged_keys.pitch + arguments.staged_values.pitch) + int{sizeof(Job)};
+      arguments.values_start + keys_per_job_for(lanes) * arguments.staged_values.pitch + int{sizeof(Job)};
   arguments.has_list = attention.has_mask && LiveTiles::can_read(attention.mask);
   return plan_narrow_launch<1>(plan, arguments) || plan_narrow_launch<2>(plan, arguments) ||
          plan_narrow_launch<4>(plan, arguments);

@@ -8,12 +8,7 @@ namespace sickle {
 
 Tensor StagedCache::stage(Plan& plan, int first, int count) const {
   const int64_t bytes = plane_bytes(cache_), slices = cache_.shape[0] / slice_size;
-  const Tensor staged{.data = memory_ - first * bytes,
-                      .shape = cache_.shape,
-                      .strides = {2, 2 * cache_.shape[0], bytes, bytes * cache_.shape[2]},
-                      .block_size = 1,
-                      .block_bytes = 2,
-                      .type = Type::bf16};
+  const Tensor staged = reshaped({.data = memory_ - first * bytes, .block_bytes = 2, .type = Type::bf16}, cache_.shape);
   // In the order of llama.cpp's cache, where a key's heads lie side by side.
   const Indexer places({slices, count, cache_.shape[1], 1});
   for_each(plan, "stage cache", slices * count * cache_.shape[1],

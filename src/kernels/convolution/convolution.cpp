@@ -226,13 +226,15 @@ bool plan_conv_depthwise(Plan& plan, const Node& node) {
   const bool channels_first = output.strides[2] < output.strides[0];
   if (channels_first)
     for (Extents* order : {&output.shape, &output.strides}) std::rotate(order->begin(), &(*order)[2], &(*order)[3]);
-  return FloatFormats::visit(image.type, [&]<class F>(F) {
+  const auto convolve_with = [&]<class F, int at_once>(F, RunLength<at_once>) {
     generate_along(plan, "conv_2d_dw", output, channels_first ? 2 : 1, [=](Coordinates at, int /*count*/) {
       if (channels_first) at = {at.i1, at.i2, at.i0, at.i3};
       Run<long_run> sums{};
       x.for_each_tap(at.i0, [&](int sample_x, int tap_x) {
         const std::byte* column = address(image, {sample_x, 0, at.i2, at.i3});
         const std::byte* weights = address(filters, {tap_x, 0, 0, at.i2});
+
+#pragma unroll at_once
         for (int tap_y = 0; tap_y < static_cast<int>(y.taps); ++tap_y, weights += filters.strides[1]) {
           Run<long_run> samples;
 #pragma unroll
@@ -247,6 +249,10 @@ bool plan_conv_depthwise(Plan& plan, const Node& node) {
       });
       return sums;
     });
+  };
+  // Only a large window gains from more loads in flight than it has registers to lose.
+  return FloatFormats::visit(image.type, [&](auto format) {
+    y.taps >= 5 ? convolve_with(format, RunLength<5>{}) : convolve_with(format, RunLength<1>{});
   });
 }
 

@@ -3,13 +3,12 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 
 #include "formats/any_type.hpp"
 #include "kernels/compose.hpp"
 #include "kernels/indexing.hpp"
 #include "kernels/launch.hpp"
-#include "kernels/ops.hpp"
+
 #include "kernels/runs.hpp"
 
 namespace sickle {
@@ -246,10 +245,14 @@ void plan_product_kernels(Plan& plan, const Product& product, const std::optiona
     plan_small_product_tiles<quantized>(plan, product);
 }
 
-bool plan_float_product(Plan& plan, const Tensor& weights, const Tensor& activations, const Tensor& output,
-                        const std::optional<Tensor>& experts) {
-  if (!is_float(activations.type) || output.type != Type::f32 || (experts && experts->type != Type::i32)) return false;
-  const Product product{{weights}, {activations}, output, plan.codebooks()};
+}  // namespace
+
+bool plan_general_product(Plan& plan, const Node& node) {
+  const Tensor &weights = node.input(0), &activations = node.input(1);
+  const std::optional<Tensor>& experts = node.inputs[2];
+  if (!is_float(activations.type) || node.output.type != Type::f32 || (experts && experts->type != Type::i32))
+    return false;
+  const Product product{{weights}, {activations}, node.output, plan.codebooks()};
   if (ElementFormats::contains(weights.type))
     plan_product_kernels<false>(plan, product, experts);
   else if (QuantizedFormats::contains(weights.type) && weights.has_dense_rows())
@@ -258,31 +261,5 @@ bool plan_float_product(Plan& plan, const Tensor& weights, const Tensor& activat
     return false;
   return true;
 }
-
-Tensor transposed(Tensor tensor) {
-  std::swap(tensor.shape[0], tensor.shape[1]);
-  std::swap(tensor.strides[0], tensor.strides[1]);
-  return tensor;
-}
-
-// The sum runs down the columns of both inputs, and so across blocks, which are decoded first.
-bool plan_outer_product(Plan& plan, const Node& node) {
-  const auto multiply = [&](const Tensor& part, int64_t first) {
-    const Tensor output = part_of(node.output, 0, first, part.shape[0]);
-    return plan_float_product(plan, transposed(part), transposed(node.input(1)), output, std::nullopt);
-  };
-  const Tensor& weights = node.input(0);
-  return weights.block_size == 1 ? multiply(weights, 0) : for_each_decoded_part(plan, weights, 0, multiply);
-}
-
-constexpr OpRow rows[] = {{Op::out_prod, 2, 0, plan_outer_product}};
-
-}  // namespace
-
-bool plan_general_product(Plan& plan, const Node& node) {
-  return plan_float_product(plan, node.input(0), node.input(1), node.output, node.inputs[2]);
-}
-
-OpRows outer_product_ops() { return rows; }
 
 }  // namespace sickle

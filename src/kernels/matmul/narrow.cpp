@@ -12,7 +12,7 @@ constexpr Bounds narrow_bounds{.max_group_size = 512};
 constexpr int max_sub_groups = 16;
 // On an H100 a third slot gains nothing.
 constexpr int ring_slots = 2;
-constexpr StageOrder order{.by_runs = true};
+constexpr StageOrder order = order_of<Q8_0>;
 
 // A stage of one column as bf16. A unit between its runs spreads a quad's loads over the banks.
 constexpr int run_size = order.depth() / quad, run_pitch = 2 * run_size + copy_unit, column_pitch = quad * run_pitch;
@@ -62,8 +62,7 @@ struct NarrowKernel : NarrowArguments {
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
     admit_successor();
-    const int line = item.id() * (cache_line / 4);
-    if (columns.norm_weight && line < columns.depth()) prefetch_line(columns.norm_weight + line);
+    columns.prefetch_norm<false>(item);
     Header& header = *item.local<Header>();
     const int matrix = matrices.index_of_group(item.group());
     if (item.id() == 0) {
@@ -196,7 +195,7 @@ struct NarrowKernel : NarrowArguments {
     StepDecoder<F> decoder(item, *codebooks);
     float sums[2][4]{};  // two chains, so that each product need not wait for the last
 #pragma unroll
-    for (int step = 0; step < order.steps(); ++step) {
+    for (int step = 0; step < order.steps; ++step) {
       const Pack<TileRows, 4> parts = decoder.decode(rows, step);
       const auto slice = load<Pack<Words<2>, 4>>(input + step * sizeof(SlicePairs));
 #pragma unroll unrolled_for_fragments

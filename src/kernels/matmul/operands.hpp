@@ -3,16 +3,13 @@
 
 #include <span>
 
+#include "device/async_copy.hpp"
 #include "device/bits.hpp"
 #include "device/item.hpp"
 #include "kernels/activations.hpp"
 #include "kernels/matmul/product.hpp"
 
 namespace sickle {
-
-inline const float* floats_of(const std::optional<Tensor>& tensor) {
-  return tensor ? reinterpret_cast<const float*>(tensor->data) : nullptr;
-}
 
 // Kernels multiply two rows at a time: neighbours, or a gate's row and its `up` row.
 struct RowPairs {
@@ -181,6 +178,16 @@ struct Columns {
     // An early kernel may find an older id in its multiprocessor's cache, which a volatile load passes by.
     const int id = expert_ids.at<volatile int32_t>(at[0], at[1]);
     return id >= 0 && id < no_expert() ? id : no_expert();
+  }
+
+  // A norm's weights come from memory, and can do so while the kernel before is running.
+  template <bool may_be_layer_norm>
+  SICKLE_INLINE void prefetch_norm(const Item& item) const {
+    const int line = item.id() * (cache_line / 4);
+    if (line >= depth()) return;
+    if (norm_weight) prefetch_line(norm_weight + line);
+    if (may_be_layer_norm && layer_norm.weight)
+      prefetch_line(layer_norm.weight + line), prefetch_line(layer_norm.bias + line);
   }
 
   [[nodiscard]] SICKLE_INLINE float norm_factor(float sum_of_squares) const {

@@ -3,6 +3,7 @@
 #include "formats/formats.hpp"
 #include "formats/operands.hpp"
 #include "kernels/matmul/general.hpp"
+#include "kernels/matmul/hadamard.hpp"
 #include "kernels/matmul/library.hpp"
 #include "kernels/matmul/operands.hpp"
 #include "kernels/ops.hpp"
@@ -11,12 +12,12 @@ namespace sickle {
 namespace {
 
 struct ProductParameters {
-  int32_t sum_precision;  // sums are float32 whatever is asked
+  int32_t precision;  // sums are float32 whatever is asked
   int32_t hint;
   int32_t weight_precision;  // the lowest allowed for each input, as ggml ranks them: a larger number allows less
   int32_t input_precision;
 };
-constexpr int32_t eight_bit_precision = 30, hadamard_hint = 1;
+constexpr int32_t float32_precision = 10, eight_bit_precision = 30, hadamard_hint = 1;
 
 // Past these the kernels' 32-bit counts would not do.
 constexpr int64_t max_extent = 1 << 28, max_depth = 1 << 22, max_experts = 1 << 11;
@@ -44,14 +45,28 @@ bool suits_kernels(const Projection& projection, const Tensor& first_weights) {
   return can_add(projection.addend) && can_add(projection.bias);
 }
 
+bool stays_float32(const Product& product, const DeviceCaps& caps) {
+  return std::ranges::any_of(product.projections, [&](const Projection& one) {
+    return one.weights.type == Type::f32 && (product.keeps_float32 || !pays_to_round(one.weights, one.output, caps));
+  });
+}
+
 // Each column of a mat-vec reads its matrix again, so it is for columns that seldom share one.
 bool prefers_vector(const Product& product, const DeviceCaps& caps) {
   const Columns columns = Columns::of(product);
   const int matrices = columns.matrices[0] * columns.matrices[1];
   const Tensor& weights = product.projections.front().weights;
-  if (weights.type == Type::f32) return columns.count() <= 8 * matrices && columns.depth() >= 512;
-  if (caps.matrix_units == MatrixUnits::none) return columns.count() <= 8 * matrices;
-  if (columns.routed) return columns.shape[1] == 1 || 4 * columns.count() <= matrices;
+  const bool lacks_tiles = caps.matrix_units == MatrixUnits::none || stays_float32(product, caps);
+  if (weights.type == Type::f32 && columns.depth() < 512) return false;
+  if (lacks_tiles || (weights.type == Type::f32 && !columns.routed)) return columns.count() <= 8 * matrices;
+  if (columns.routed) return columns.shape[1] == 1 || columns.count() <= matrices;
+  // Reading a small matrix from the cache a few times takes less than a launch to stage the input.
+  constexpr int64_t cached_bytes = 24 << 20;
+  int64_t bytes = 0;
+  for (const Projection& one : product.projections) bytes += one.weights.span_bytes() * (one.up ? 2 : 1);
+  if (matrices == 1 && columns.count() <= Product::few_columns && bytes * columns.count() <= cached_bytes &&
+      is_float(weights.type))
+    return true;
   return columns.count() == matrices && (matrices == 1 || columns.depth() >= 512);
 }
 
@@ -61,18 +76,28 @@ bool prefers_narrow(const Product& product, const DeviceCaps& caps) {
 }
 
 bool plan_product_node(Plan& plan, const Node& node) {
-  const std::optional<Product> product = Product::of(node);
-  return (product && plan_product(plan, *product)) || plan_general_product(plan, node);
+  if (hadamard_size(node) && plan.attempt([&] { return plan_hadamard(plan, node.input(1), node.output); })) return true;
+  return (Product::accepts(node) && plan_product(plan, Product::of(node))) || plan_general_product(plan, node);
 }
 
 }  // namespace
 
-std::optional<Product> Product::of(const Node& node) {
-  if (node.op != Op::mul_mat && node.op != Op::mul_mat_id) return std::nullopt;
+bool Product::accepts(const Node& node) {
   const auto parameters = node.parameters<ProductParameters>();
-  for (const int32_t precision : {parameters.weight_precision, parameters.input_precision})
-    if (precision != 0 && precision < eight_bit_precision) return std::nullopt;
-  return Product{.input = node.input(1), .projections = {{node.input(0), node.output}}, .expert_ids = node.inputs[2]};
+  const auto may_round = [](int32_t precision) { return precision == 0 || precision >= eight_bit_precision; };
+  return (node.op == Op::mul_mat || node.op == Op::mul_mat_id) && may_round(parameters.weight_precision) &&
+         may_round(parameters.input_precision);
+}
+
+bool Product::asks_for_float32(const Node& node) {
+  return node.parameters<ProductParameters>().precision == float32_precision;
+}
+
+Product Product::of(const Node& node) {
+  return {.input = node.input(1),
+          .projections = {{node.input(0), node.output}},
+          .expert_ids = node.inputs[2],
+          .keeps_float32 = asks_for_float32(node)};
 }
 
 int hadamard_size(const Node& node) {
@@ -81,6 +106,12 @@ int hadamard_size(const Node& node) {
   return node.input(0).shape == Extents{size, size, 1, 1} && std::has_single_bit(static_cast<uint64_t>(size))
              ? static_cast<int>(size)
              : 0;
+}
+
+bool pays_to_round(const Tensor& weights, const Tensor& output, const DeviceCaps& caps) {
+  constexpr int64_t min_rows = 512, min_terms = 1 << 25;
+  return rounds_float32(caps.matrix_units) && weights.rows() >= min_rows &&
+         output.elements() * weights.shape[0] >= min_terms;
 }
 
 bool plan_product(Plan& plan, const Product& product) {
@@ -104,6 +135,7 @@ bool plan_product(Plan& plan, const Product& product) {
   // Those two may lack only the frills, which then do better in launches of their own.
   const bool is_narrow = !is_float(weights.type) && Columns::of(product).count() <= Product::few_columns;
   if (product.has_frills() && (is_vector || is_narrow)) return false;
+  if (stays_float32(product, plan.caps())) return false;
   return plan.attempt([&] { return plan_tiled_product(plan, product); });
 }
 

@@ -46,6 +46,7 @@ struct Product {
   std::optional<InputNorm> norm;
   const Node* gate = nullptr;  // a GLU node, or the activation
   std::optional<Tensor> expert_ids;
+  bool keeps_float32 = false;  // F32 weights may not be rounded
 
   [[nodiscard]] bool has_layer_norm() const { return norm && norm->bias; }
 
@@ -60,12 +61,22 @@ struct Product {
     return std::ranges::any_of(projections, [](const Projection& one) { return one.rope || one.cache_row; });
   }
 
-  // The bare product of a mul_mat or mul_mat_id node, unless the node asks for float32 arithmetic throughout.
-  static std::optional<Product> of(const Node& node);
+  // A mul_mat or mul_mat_id node, unless it forbids rounding its input.
+  static bool accepts(const Node& node);
+  static bool asks_for_float32(const Node& node);
+
+  // The bare product of such a node.
+  static Product of(const Node& node);
 };
 
 // The order of the normalized Walsh-Hadamard matrix that a node says it multiplies by, or zero.
 int hadamard_size(const Node& node);
+
+constexpr bool rounds_float32(MatrixUnits units) { return units >= MatrixUnits::warp; }
+
+// Whether a product of F32 weights is large enough for the matrix units, which keep 11 bits of each value, as TF32
+// does.
+bool pays_to_round(const Tensor& weights, const Tensor& output, const DeviceCaps& caps);
 
 // False if only the general kernel can do it.
 bool plan_product(Plan& plan, const Product& product);

@@ -4,7 +4,7 @@
 namespace sickle {
 namespace {
 
-using TiledFormats = QuantizedFormats::With<F16, BF16, F8_E4M3>;
+using TiledFormats = QuantizedFormats::With<F32, F16, BF16, F8_E4M3>;
 
 // Each width of each format costs seconds to compile, so only these have them all.
 using CommonFormats = QuantizedCacheFormats::With<Q4_K, Q5_K, Q6_K, F16, BF16>;
@@ -31,7 +31,7 @@ std::optional<TiledProblem> problem_of(const Columns& columns, std::span<const P
   for (size_t i = 0; i < projections.size(); ++i) problem.pairs[i] = RowPairs::of(projections[i]).count();
   const bool known = TiledFormats::visit(projections.front().weights.type, [&]<class F>(F) {
     problem.stages = ceil_div(columns.depth(), order_of<F>.depth());
-    problem.steps_per_stage = order_of<F>.steps();
+    problem.steps_per_stage = order_of<F>.steps;
     problem.row_pitch = row_pitch<F>;
   });
   return known ? std::optional(problem) : std::nullopt;
@@ -71,9 +71,9 @@ bool plan_on_shared_input(Plan& plan, const Product& product, std::span<const Pr
 
   Tiling tiling = launches.front().tiling;
   if (columns.routed) tiling.sort_by_expert(plan, columns);
-  const StageOrder order{.by_runs = QuantizedFormats::contains(leader.type)};
+  const StageOrder order = StageOrder::of(leader.type);
   const int stages = ceil_div(columns.depth(), order.depth());
-  const int64_t tile_bytes = int64_t{tiling.width} * stages * order.steps() * Panel::line_bytes;
+  const int64_t tile_bytes = int64_t{tiling.width} * stages * order.steps * Panel::line_bytes;
   const int rounds = ceil_div(tiling.tiles, std::max<int>(Plan::scratch_budget / tile_bytes, 1));
   const int tiles_at_once = ceil_div(tiling.tiles, rounds);
   TiledInput input{.panels = plan.scratch<std::byte>(tiles_at_once * tile_bytes),

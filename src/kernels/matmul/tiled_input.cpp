@@ -86,7 +86,10 @@ struct StageColumn {
     return four;
   }
 
-  SICKLE_INLINE void operator()(const Item& item) const {
+  SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    if (item.group() == 0) columns.prefetch_norm<true>(item);
+    predecessor.wait(item);
+    admit_successor();
     const int tile = item.group() / tiling.width, line = item.group() % tiling.width;
     const int column = column_at(staged.first_tile + tile, line);
     // What an unused column's line holds reaches no other column's sums.
@@ -109,15 +112,15 @@ struct StageColumn {
     }
 
     // A work-item makes one part of a step: four values from each lane's slice.
-    const int steps = staged.stages * staged.order.steps();
+    const int steps = staged.stages * staged.order.steps;
     float squares = 0;
     for (int part = item.id(); part < 4 * steps; part += item.group_size()) {
-      const int step = part / 4, in_stage = step & (staged.order.steps() - 1);
-      const int first = (step - in_stage) * Panel::width + part % 4 * 4;
+      const int step = part / 4, in_stage = step & (staged.order.steps - 1);
+      const int first = (step - in_stage) * Panel::width;
       Words<4> halves[2];
 #pragma unroll
       for (int lane = 0; lane < quad; ++lane) {
-        const Four four = weighted(values, first + staged.order.slice(lane, in_stage) * slice_size, moments, squares);
+        const Four four = weighted(values, first + staged.order.place(lane, in_stage, part % 4), moments, squares);
         halves[0][lane] = make_pair<operand>(four[0] * factor, four[1] * factor);
         halves[1][lane] = make_pair<operand>(four[2] * factor, four[3] * factor);
       }
@@ -158,7 +161,7 @@ void plan_tiled_input(Plan& plan, const Columns& columns, const Tiling& tiling, 
       values.type == Type::f32 && values.has_dense_rows() && values.rows_aligned_to(16) && values.shape[0] % 4 == 0;
   // A few columns are a matter of latency, and each gets as many work-items as it can use.
   const int most = std::min(columns.count() < caps.compute_units ? bounds.max_group_size : 256, caps.max_group_size);
-  const int group_size = std::min(most, round_up(4 * input.stages * input.order.steps(), caps.sub_group_size));
+  const int group_size = std::min(most, round_up(4 * input.stages * input.order.steps, caps.sub_group_size));
   const Grid grid{int64_t{input.tiles} * tiling.width, group_size, group_size / caps.sub_group_size * sizeof(float)};
   if (input.operand == Operand::f16)
     launch<bounds>(plan, "stage input", grid, StageColumn<Operand::f16>{columns, tiling, input, is_aligned_f32});

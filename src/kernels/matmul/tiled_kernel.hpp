@@ -91,7 +91,9 @@ struct TiledKernel : TiledArguments {
   static_assert(InputStream::state_bytes + sizeof(int) <= TiledShape::header_bytes);
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    if (width > widest_tile(target_matrix_units)) return;  // never planned, and slow to compile
+    // These are never planned, and slow to compile.
+    if (width > widest_tile(target_matrix_units) || (F::type == Type::f32 && !rounds_float32(target_matrix_units)))
+      return;
     // Work-groups that need the same weights run at the same time. Each expert has weights of its own.
     const int place = item.group() / shape.splits, split = item.group() % shape.splits;
     const int tile = tiling.tile_experts ? place / matrices.groups : place % input.tiles;
@@ -121,13 +123,16 @@ struct TiledKernel : TiledArguments {
                     panels + shape.input_slots * panel_bytes, shape.weight_depth);
 
     if (weights_are_ready) predecessor.wait(item);
-    stream.start(input.panels + (int64_t{tile} * input.stages + first_stage) * order.steps() * panel_bytes,
-                 stages * order.steps());
+    stream.start(input.panels + (int64_t{tile} * input.stages + first_stage) * order.steps * panel_bytes,
+                 stages * order.steps);
     for (int line = item.id(); line < width; line += item.group_size())
       columns[line] = input.columns[tile * width + line];
 
     TileSums<width> sums{};
-    multiply(item, weights, stream, stages, sums);
+    if constexpr (F::type == Type::f32)
+      multiply_scaled(item, weights, stream, stages, sums);
+    else
+      multiply(item, weights, stream, stages, sums);
 
     TileOutput output(item, sums, panels);
     if (shape.splits > 1 &&
@@ -144,23 +149,49 @@ struct TiledKernel : TiledArguments {
     StepDecoder<F> decoder(item, *codebooks);
     Pack<const std::byte*, 2> rows = weights.next();
     Pack<TileRows, 4> parts = decoder.decode(rows, 0);
+
 #pragma nounroll
     for (int stage = 0; stage < stages; ++stage) {
 #pragma unroll
-      for (int step = 0; step < order.steps(); ++step) {
+      for (int step = 0; step < order.steps; ++step) {
         start_tile_product<operand_for(F::type)>(item, sums, parts, stream.next());
-        if (step == order.steps() - 1) weights.release();
+        if (step == order.steps - 1) weights.release();
         if (step > 0) {
           finish_tile_products<1>(sums);
           stream.release();
         }
-        if (step == order.steps() - 1) rows = weights.next();
-        parts = decoder.decode(rows, (step + 1) % order.steps());
+        if (step == order.steps - 1) rows = weights.next();
+        parts = decoder.decode(rows, (step + 1) % order.steps);
       }
       pin_tile_rows(parts);
       finish_tile_products<0>(sums);
       stream.release();
     }
+  }
+
+  // A step may change its rows' scales, so it is decoded only when the sums are free. Other sub-groups multiply
+  // meanwhile.
+  SICKLE_INLINE void multiply_scaled(const Item& item, Weights& weights, InputStream& stream, int steps,
+                                     TileSums<width>& sums) const {
+    ScalingDecoder decoder(item);
+    Pack<float, 2> units{};  // of each row's sums
+#pragma nounroll
+    for (int step = 0; step < steps; ++step) {
+      Pack<TileRows, 4> parts = decoder.decode(weights.next());
+      const Pack<float, 2> changes{units[0] * decoder.range(0).factor, units[1] * decoder.range(1).factor};
+      if (item.any_lane(changes[0] != 1 || changes[1] != 1)) scale_rows(sums, changes);
+      units = {decoder.range(0).inverse, decoder.range(1).inverse};
+      start_tile_product<Operand::f16>(item, sums, parts, stream.next());
+      weights.release();
+      finish_tile_products<0>(sums);
+      stream.release();
+    }
+    scale_rows(sums, units);
+  }
+
+  SICKLE_INLINE static void scale_rows(TileSums<width>& sums, const Pack<float, 2>& factors) {
+#pragma unroll
+    for (int i = 0; i < 2 * sums.per_row; ++i) sums.at(i % 2, i / 2) *= factors[i % 2];
   }
 };
 

@@ -164,8 +164,7 @@ struct VectorKernel {
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
     if (admits_early) admit_successor();
-    const int line = item.id() * (cache_line / 4);
-    if (columns.norm_weight && line < columns.depth()) prefetch_line(columns.norm_weight + line);
+    columns.prefetch_norm<frills == Frills::all>(item);
     Header& header = *item.local<Header>();
     if (item.sub_group() == 0) {
       const Task task = task_of(item, predecessor);
@@ -349,9 +348,12 @@ bool plan_vector_launch(Plan& plan, const Product& product, std::span<const Proj
     kernel.endings[i] = *ending;
     kernel.slots[i] = std::min(ring_bytes / slot_sizes[i], max_copy_depth);
   }
+  // The experts of several tokens take too long for two work-groups to share a multiprocessor while others have none.
+  const bool stands_alone = caps.overlaps_launches && columns.routed && columns.shape[1] > 1;
+  const size_t local_bytes =
+      std::max<size_t>(fixed_bytes + sub_groups * ring_bytes, stands_alone ? caps.local_memory / 2 + 1024 : 0);
   launch<vector_bounds>(plan, "vector product",
-                        {int64_t{matrices.groups} * columns.count(), sub_groups * caps.sub_group_size,
-                         static_cast<size_t>(fixed_bytes + sub_groups * ring_bytes)},
+                        {int64_t{matrices.groups} * columns.count(), sub_groups * caps.sub_group_size, local_bytes},
                         kernel);
   // The next product of these experts can then load its weights early.
   if (!kernel.admits_early) plan.settle(columns.expert_ids);

@@ -57,15 +57,18 @@ struct ByteChunk {
 #pragma unroll
       for (int side = 0; side < sides; ++side) {
         Slice weights;
-        int dot = 0;
+        int dot = 0, less = 0;
 #pragma unroll
         for (int slice = first; slice < first + together; ++slice) {
           weights = unpack_run<F>(rows[side], lane, slice, codebooks);
           const Words<4> input = codes[slice][lane];
 #pragma unroll
-          for (int i = 0; i < 4; ++i) dot = dot_bytes(weights.codes[i], input[i], dot);
+          for (int i = 0; i < 4; ++i) {
+            dot = dot_bytes(weights.codes[i], input[i], dot);
+            if constexpr (F::coding == Coding::difference) less = dot_bytes(weights.less[i], input[i], less);
+          }
         }
-        float product = input_scales[first / 2] * static_cast<float>(dot);
+        float product = input_scales[first / 2] * static_cast<float>(dot - less);
         if constexpr (F::coding == Coding::centred) product -= F::middle * sum;
         if constexpr (F::coding == Coding::shifted) totals[side] += weights.offset * sum;
         totals[side] += weights.scale * product;
