@@ -18,6 +18,14 @@ class Fleet {
     return *engine;
   }
 
+  // Training builds the same graph in new memory for every step, and should still get a replay.
+  std::shared_ptr<Program> compile(HostDevice& device, Graph graph) {
+    std::weak_ptr<Program>& latest = posts_[&device].latest_program;
+    auto program = Engine::compile(std::move(graph), latest.lock());
+    latest = program;
+    return program;
+  }
+
   // For values on their way from or to another device. It never moves, so programs can be tied to it.
   std::byte* exchange(HostDevice& device) {
     auto& exchange = posts_[&device].exchange;
@@ -29,6 +37,7 @@ class Fleet {
   struct Post {
     std::shared_ptr<Engine> engine;
     std::shared_ptr<std::byte> exchange;
+    std::weak_ptr<Program> latest_program;
   };
 
   std::map<HostDevice*, Post> posts_;
@@ -37,9 +46,7 @@ class Fleet {
 // Columns of `height` elements without gaps.
 inline Tensor dense_matrix(Tensor like, std::byte* data, int64_t height, int64_t columns) {
   like.data = data;
-  like.shape = {height, columns, 1, 1};
-  like.strides = {like.block_bytes, like.row_bytes(), like.row_bytes() * columns, like.row_bytes() * columns};
-  return like;
+  return reshaped(like, {height, columns, 1, 1});
 }
 
 }  // namespace sickle::plugin

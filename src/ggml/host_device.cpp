@@ -44,13 +44,14 @@ void get_properties(ggml_backend_device* handle, ggml_backend_dev_props* propert
 
 bool supports(ggml_backend_device* handle, const ggml_tensor* tensor) {
   if (!computes(*tensor)) return true;
-  const HostDevice& device = HostDevice::of(handle);
-  bool supported = false;
-  device.attempt([&] {
+  HostDevice& device = HostDevice::of(handle);
+  const auto can_plan = [&] {
     Node node;
-    supported = suits_its_buffers(*tensor, device) && lower_node(*tensor, node) &&
-                Engine::supports(node, device.core.info().caps);
-  });
+    return lower_node(*tensor, node) && Engine::supports(node, device.core.info().caps);
+  };
+  bool supported = false;
+  device.attempt(
+      [&] { supported = suits_its_buffers(*tensor, device) && device.accepted_nodes.check(*tensor, can_plan); });
   return supported;
 }
 

@@ -8,6 +8,7 @@
 
 #include "device/device.hpp"
 #include "device/log.hpp"
+#include "ggml/accepted_nodes.hpp"
 #include "ggml/lost_bytes.hpp"
 #include "ggml/release.hpp"
 #include "graph/engine.hpp"
@@ -75,6 +76,7 @@ class HostDevice : public ggml_backend_device {
   Device& core;
   const std::string name;
   ggml_backend_buffer_type device_memory, pinned_memory;
+  AcceptedNodes accepted_nodes;
 
  private:
   void report(const std::exception& error) const noexcept;

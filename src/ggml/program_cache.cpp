@@ -19,8 +19,12 @@ ProgramCache::Entry::Entry(ggml_cgraph& graph, HostDevice& device, Fleet& fleet)
   for (size_t i = 0; i < tensors.size(); ++i) std::memcpy(fields[i].data(), tensors[i], sizeof(Fields));
 }
 
+bool ProgramCache::Entry::has_nodes_of(ggml_cgraph& graph) const {
+  return std::ranges::equal(nodes_of(graph), std::span(tensors).first(node_count));
+}
+
 bool ProgramCache::Entry::matches(ggml_cgraph& graph) {
-  if (!std::ranges::equal(nodes_of(graph), std::span(tensors).first(node_count))) return false;
+  if (!has_nodes_of(graph)) return false;
   // The nodes come first: once they are unchanged, the sources that they point to are known to be alive.
   for (size_t i = 0; i < tensors.size(); ++i)
     if (std::memcmp(fields[i].data(), tensors[i], sizeof(Fields)) != 0) return false;
@@ -30,12 +34,25 @@ bool ProgramCache::Entry::matches(ggml_cgraph& graph) {
   return true;
 }
 
+// A host that builds its graph anew in the same memory for each token would push out all others.
+void ProgramCache::forget_drafts_of(ggml_cgraph& graph) {
+  constexpr int kept_drafts = 3;
+  int drafts = 0;
+  std::erase_if(entries_, [&](const Entry& entry) {
+    if (entry.has_run_again || !entry.has_nodes_of(graph) || ++drafts <= kept_drafts) return false;
+    tensor_count_ -= entry.tensors.size();
+    return true;
+  });
+}
+
 const Routine& ProgramCache::routine_for(ggml_cgraph& graph) {
   const auto match = std::ranges::find_if(entries_, [&](Entry& entry) { return entry.matches(graph); });
   if (match != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, match);
+    match->has_run_again = true;
     return match->routine;
   }
+  forget_drafts_of(graph);
   tensor_count_ += entries_.emplace_front(graph, device_, fleet_).tensors.size();
   while (entries_.size() > max_programs || (tensor_count_ > max_tensors && entries_.size() > 1)) {
     tensor_count_ -= entries_.back().tensors.size();

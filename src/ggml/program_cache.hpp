@@ -27,6 +27,7 @@ class ProgramCache {
 
   struct Entry {
     Entry(ggml_cgraph& graph, HostDevice& device, Fleet& fleet);
+    [[nodiscard]] bool has_nodes_of(ggml_cgraph& graph) const;
     bool matches(ggml_cgraph& graph);
 
     size_t node_count;
@@ -35,7 +36,10 @@ class ProgramCache {
     std::vector<bool> escapes;
     uint64_t uid;
     Routine routine;
+    bool has_run_again = false;
   };
+
+  void forget_drafts_of(ggml_cgraph& graph);
 
   HostDevice& device_;
   Fleet& fleet_;

@@ -43,7 +43,7 @@ struct RoutineBuilder {
   void run(HostDevice& device, Graph graph) {
     if (graph.empty()) return;
     routine.emplace_back(
-        [&engine = fleet.engine(device), program = Engine::compile(std::move(graph))] { engine.run(*program); });
+        [&engine = fleet.engine(device), program = fleet.compile(device, std::move(graph))] { engine.run(*program); });
   }
 
   void send(const HostDevice& source, const Tensor& from, const HostDevice& target, std::byte* to) {

@@ -1,6 +1,7 @@
 #include "graph/engine.hpp"
 
 #include <format>
+#include <tuple>
 
 #include "device/log.hpp"
 #include "device/settings.hpp"
@@ -17,8 +18,8 @@ struct Program {
   Graph graph;
   std::vector<Step> steps;
   std::vector<Launch> launches;
-  int scratch_moves = -1;  // the engine's count when this was planned
-  int runs = 0;
+  int scratch_moves = -1;                      // the engine's count when this was planned
+  bool has_run = false, was_recorded = false;  // or that was tried, since it was planned
   std::shared_ptr<Recording> recording;
   std::shared_ptr<std::byte> start_times;  // when profiling a device that has a clock
 };
@@ -30,6 +31,10 @@ std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes) {
 }
 
 namespace {
+
+void enqueue_all(Queue& queue, std::span<const Launch> launches, uint64_t* start_times) {
+  for (const Launch& launch : launches) launch.enqueue(queue, start_times ? start_times++ : nullptr);
+}
 
 void log_plan(const Program& program) {
   log(Level::debug, std::format("plan: {} nodes in {} launches", program.graph.size(), program.launches.size()));
@@ -61,27 +66,38 @@ bool Engine::supports(const Node& node, const DeviceCaps& caps) {
   return false;
 }
 
-std::shared_ptr<Program> Engine::compile(Graph graph) {
-  return std::make_shared<Program>(with_norms_repeated(std::move(graph)));
+std::shared_ptr<Program> Engine::compile(Graph graph, std::shared_ptr<Program> earlier) {
+  graph = with_norms_repeated(std::move(graph));
+  const auto fields = [](const GraphNode& node) {
+    return std::tie(node.op, node.output, node.inputs, node.raw_parameters, node.producers, node.escapes);
+  };
+  if (earlier && std::ranges::equal(earlier->graph, graph, {}, fields, fields)) return earlier;
+  return std::make_shared<Program>(std::move(graph));
 }
 
-void Engine::plan(Program& program) {
-  program = {std::move(program.graph)};
+// Some graphs change with every token, and the device should not idle while they are planned. So a step can be launched
+// at once, for as long as the scratch memory suffices. Gives the number of those launches.
+size_t Engine::plan(Program& program, bool launches_meanwhile) {
+  program = {.graph = std::move(program.graph), .has_run = program.has_run};
   std::vector<Tensor> written;
   written.reserve(program.graph.size());
   for (const Node& node : program.graph) written.push_back(node.output);
   const Workspace workspace{reinterpret_cast<const Codebooks*>(codebooks_.get()),
                             reinterpret_cast<uint32_t*>(counters_.get()), tables_.get(), scratch_.get()};
   Plan plan(caps_ ? *caps_ : checked_caps(device_, program.graph), workspace, written);
-  program.steps = plan_steps(plan, program.graph);
+  size_t launched = 0;
+  program.steps = plan_steps(plan, program.graph, [&] {
+    if (launches_meanwhile && plan.scratch_bytes() <= scratch_bytes_)
+      launch(plan.launches(), std::exchange(launched, plan.launches().size()), nullptr);
+  });
   if (plan.scratch_bytes() > scratch_bytes_) {
     ++scratch_moves_;
     scratch_bytes_ = 0;
     scratch_.reset();  // first, so that the device never holds both
     scratch_ = allocate_or_throw(device_, plan.scratch_bytes());
     scratch_bytes_ = plan.scratch_bytes();
-    this->plan(program);
-    return;
+    this->plan(program, false);
+    return launched;
   }
   if (is_profiled_ && plan.caps().has_clock) {
     plan_marker(plan);
@@ -90,34 +106,37 @@ void Engine::plan(Program& program) {
   program.launches = std::move(plan.launches());
   program.scratch_moves = scratch_moves_;
   if (settings().debug) log_plan(program);
+  return launched;
 }
 
-void Engine::enqueue(Program& program) {
-  const auto launch_all = [&](Queue& queue) {
-    auto* start_time = reinterpret_cast<uint64_t*>(program.start_times.get());
-    for (const Launch& launch : program.launches) launch.enqueue(queue, start_time ? start_time++ : nullptr);
-  };
+void Engine::launch(std::span<const Launch> launches, size_t first, uint64_t* start_times) {
+  if (first == launches.size()) return;
+  device_.submit([&](Queue& queue) {
+    if (first == 0 && device_.info().caps.overlaps_launches) enqueue_fence(queue);
+    enqueue_all(queue, launches.subspan(first), start_times);
+  });
+}
+
+void Engine::enqueue(Program& program, size_t launched) {
+  auto* start_times = reinterpret_cast<uint64_t*>(program.start_times.get());
   // A recording that fails, perhaps for want of memory, is not kept.
   if (auto recording = std::move(program.recording)) {
     device_.replay(*recording);
     program.recording = std::move(recording);
     return;
   }
-  device_.submit([&](Queue& queue) {
-    if (device_.info().caps.overlaps_launches) enqueue_fence(queue);
-    launch_all(queue);
-  });
+  launch(program.launches, launched, start_times);
   // Recording takes milliseconds, which pass unnoticed while the device works.
-  if (++program.runs == 2 && program.launches.size() > 1 &&
-      std::ranges::all_of(program.launches, &Launch::can_be_recorded))
-    program.recording = device_.record(launch_all);
+  if (std::exchange(program.has_run, true) && !std::exchange(program.was_recorded, true) &&
+      program.launches.size() > 1 && std::ranges::all_of(program.launches, &Launch::can_be_recorded))
+    program.recording = device_.record([&](Queue& queue) { enqueue_all(queue, program.launches, start_times); });
 }
 
 // Kernels note their own start where they can, so that a profile shows overlapped launches as they really run.
 void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_point called) {
   std::vector<uint64_t> starts;
   const bool replays = program.recording != nullptr;
-  if (program.start_times) enqueue(program);
+  if (program.start_times) enqueue(program, 0);
   const auto submitted = ProfileClock::now();
   if (program.start_times) {
     starts.resize(program.launches.size());
@@ -136,11 +155,11 @@ void Engine::run_profiled(Program& program, std::chrono::steady_clock::time_poin
 void Engine::run(Program& program) {
   const auto called = ProfileClock::now();
   const std::scoped_lock lock(mutex_);
-  if (program.scratch_moves != scratch_moves_) plan(program);
+  const size_t launched = program.scratch_moves == scratch_moves_ ? 0 : plan(program, !is_profiled_);
   if (is_profiled_)
     run_profiled(program, called);
   else
-    enqueue(program);
+    enqueue(program, launched);
 }
 
 }  // namespace sickle

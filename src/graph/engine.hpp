@@ -28,8 +28,8 @@ class SICKLE_API Engine {
 
   static bool supports(const Node& node, const DeviceCaps& caps);
 
-  // A program is tied to its tensors' addresses, but not to their contents.
-  static std::shared_ptr<Program> compile(Graph graph);
+  // A program is tied to its tensors' addresses, but not to their contents. Gives `earlier` if that is the same.
+  static std::shared_ptr<Program> compile(Graph graph, std::shared_ptr<Program> earlier = nullptr);
 
   // Only enqueues. A program that runs again is recorded, and replayed from then on.
   void run(Program& program);
@@ -37,8 +37,9 @@ class SICKLE_API Engine {
   void leave_out_of_profile() { is_profiled_ = false; }
 
  private:
-  void plan(Program& program);
-  void enqueue(Program& program);
+  size_t plan(Program& program, bool launches_meanwhile);
+  void launch(std::span<const Launch> launches, size_t first, uint64_t* start_times);
+  void enqueue(Program& program, size_t launched);
   void run_profiled(Program& program, std::chrono::steady_clock::time_point called);
 
   Device& device_;

@@ -53,7 +53,7 @@ std::string describe_fully(const Tensor& tensor) {
 
 }  // namespace
 
-std::vector<Step> plan_steps(Plan& plan, const Graph& graph) {
+std::vector<Step> plan_steps(Plan& plan, const Graph& graph, const std::function<void()>& after_each) {
   const auto count = static_cast<int>(graph.size());
   const std::vector<int> last_readers = last_readers_of(graph);
   std::vector<Step> steps;
@@ -67,6 +67,7 @@ std::vector<Step> plan_steps(Plan& plan, const Graph& graph) {
     for (const Node& node : nodes) plan.wrote(node.output);
     steps.push_back({nodes, first_launch, plan.launches().size() - first_launch});
     first += static_cast<int>(nodes.size());
+    after_each();
   }
   return steps;
 }

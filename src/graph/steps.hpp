@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,7 +17,7 @@ struct Step {
 };
 
 // Plans a whole graph, fusing what it can. Throws if a node is refused.
-std::vector<Step> plan_steps(Plan& plan, const Graph& graph);
+std::vector<Step> plan_steps(Plan& plan, const Graph& graph, const std::function<void()>& after_each);
 
 // Such as "rms_norm mul mul_mat[q4_k 4096x1024] -> 1024x512".
 std::string describe(std::span<const GraphNode> nodes);

@@ -54,6 +54,13 @@ TEST_F(Lowering, KeepsALayersValuesInside) {
   EXPECT_THAT(std::span(graph[7].producers).first(3), ElementsAre(4, GraphNode::outside, GraphNode::outside));
 }
 
+TEST_F(Lowering, LeavesManyProductsOfOneInputWithTheirEndings) {
+  ggml_tensor* x = leaf();
+  for (int i = 0; i < 6; ++i) g.compute(ggml_abs(g, product(x)));
+  plugin::gather_products(plugin::nodes_of(*g.graph()));
+  EXPECT_THAT(summary(), testing::StartsWith("mul_mat abs! mul_mat abs! "));
+}
+
 TEST_F(Lowering, CountsAValueThatIsReadTwiceByOneNode) {
   ggml_tensor* x = ggml_abs(g, leaf());
   finish(ggml_add(g, x, x));

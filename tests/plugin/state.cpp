@@ -123,6 +123,33 @@ TEST(State, ReplaySurvivesTheScratchGrowing) {
   });
 }
 
+// The first step is under way before the second is found to need more scratch.
+TEST(State, NoStepRunsTwiceWhenTheScratchGrowsMidway) {
+  in_new_process({}, [] {
+    EXPECT_TRUE(matches_cpu([](Builder& g) {
+      ggml_tensor* rows = ggml_scale_inplace(g, g.tensor(GGML_TYPE_F32, {5000, 3}), -2);
+      g.output(rows);
+      return ggml_argsort(g, rows, GGML_SORT_ORDER_ASC);
+    }));
+  });
+}
+
+TEST(State, AnAcceptedNodeDoesNotVouchForAnotherLikeIt) {
+  Builder g(1);
+  ggml_tensor* node = ggml_argsort(g, g.tensor(GGML_TYPE_F32, {64}), GGML_SORT_ORDER_ASC);
+  const auto refuses_after = [&](auto& field, auto other) {
+    EXPECT_TRUE(ggml_backend_supports_op(shared_backend(), node));
+    const auto before = std::exchange(field, other);
+    EXPECT_FALSE(ggml_backend_supports_op(shared_backend(), node));
+    field = before;
+  };
+  refuses_after(node->op_params[15], 1);
+  refuses_after(node->type, GGML_TYPE_F32);
+  refuses_after(node->src[0]->type, GGML_TYPE_I32);
+  refuses_after(node->src[0]->ne[0], 63);
+  refuses_after(node->src[9], node->src[0]);
+}
+
 TEST(State, UnusedExpertsAreNeverRead) {
   for (const int tokens : {1, 40}) {
     ggml_tensor* experts = nullptr;
