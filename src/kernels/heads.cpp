@@ -71,9 +71,14 @@ struct HeadsInRegisters : Chains {
     predecessor.wait(item);
     admit_successor();
     // With a copy of the code for each chain, its fields stay among the kernel's arguments and cost no registers.
+    // But SPIR-V is compiled at its first launch, which would take half a second longer.
+    if constexpr (SICKLE_GPU_ONLY) {
 #pragma unroll
-    for (int i = 0; i < HeadChain::max_chains; ++i)
-      if (i == index_of(item)) process(item, chains[i]);
+      for (int i = 0; i < HeadChain::max_chains; ++i)
+        if (i == index_of(item)) process(item, chains[i]);
+    } else {
+      process(item, choose(chains, index_of(item)));
+    }
   }
 
   SICKLE_INLINE void process(const Item& item, const Chain& chain) const {
