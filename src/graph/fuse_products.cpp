@@ -1,6 +1,7 @@
 // [norm] -> one to three products of the same input -> [GLU of two, endings of each, or heads]; and norms on their own.
 #include "graph/fusion.hpp"
 
+#include "kernels/matmul/outer_product.hpp"
 #include "kernels/norm.hpp"
 
 namespace sickle {
@@ -199,6 +200,17 @@ bool fuse_products_and_heads(Plan& plan, Window& window) {
 
 bool fuse_products(Plan& plan, Window& window) {
   return fuse_products_with(plan, window, [](auto&... all) { return take_gate(all...) || take_endings(all...); });
+}
+
+// Training adds each outer product to the gradient so far.
+bool fuse_gradient_sum(Plan& plan, Window& window) {
+  const GraphNode* product = window.take(Op::out_prod);
+  if (!product) return false;
+  const auto [sum, slot] = take_binary(window, Op::add, *product);
+  if (!sum) return false;
+  const Tensor &first = window.read(*product, 0), &second = window.read(*product, 1);
+  const Tensor &addend = window.read(*sum, slot, sum), &output = window.write(*sum);
+  return window.is_covered() && plan_large_outer_product(plan, first, second, output, addend);
 }
 
 bool fuse_norm(Plan& plan, Window& window) {

@@ -12,6 +12,7 @@ namespace sickle {
 // Each fusion plans a whole window as one step, or gives false.
 bool fuse_products_and_heads(Plan& plan, Window& window);
 bool fuse_products(Plan& plan, Window& window);
+bool fuse_gradient_sum(Plan& plan, Window& window);
 bool fuse_heads(Plan& plan, Window& window);
 bool fuse_norm(Plan& plan, Window& window);
 bool fuse_routing(Plan& plan, Window& window);

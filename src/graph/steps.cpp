@@ -17,8 +17,8 @@ struct Fusion {
 
 // In order of preference.
 constexpr Fusion fusions[] = {
-    {1, 16, fuse_heads},  {2, 12, fuse_products_and_heads}, {2, 13, fuse_products}, {2, 3, fuse_norm},
-    {3, 7, fuse_routing}, {2, 17, fuse_expert_sum},
+    {1, 16, fuse_heads},  {2, 12, fuse_products_and_heads}, {2, 13, fuse_products},    {2, 3, fuse_norm},
+    {3, 7, fuse_routing}, {2, 17, fuse_expert_sum},         {2, 2, fuse_gradient_sum},
 };
 
 // How many nodes from `first` on were planned as one step.

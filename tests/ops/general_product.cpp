@@ -172,6 +172,18 @@ TEST(LargeFloatProduct, TransposesAnOuterProductInParts) {
         eleven_bits));
 }
 
+TEST(LargeFloatProduct, AddsAnOuterProductToAGradient) {
+  for (const auto add : {ggml_add, ggml_add_inplace})
+    for (const Shape& shape : {Shape{520, 8, 16400}, Shape{512, 140, 520}})
+      EXPECT_TRUE(matches_cpu(
+          [&](Builder& g) {
+            ggml_tensor* first = g.tensor(GGML_TYPE_F32, {shape[0], shape[2]});
+            ggml_tensor* product = ggml_out_prod(g, first, g.tensor(GGML_TYPE_F32, {shape[1], shape[2]}));
+            return ggml_neg(g, ggml_neg(g, add(g, g.tensor(GGML_TYPE_F32, {shape[0], shape[1]}), product)));
+          },
+          eleven_bits));
+}
+
 TEST(Hadamard, TakesRowsOfAnyLength) {
   for (const int64_t size : {1, 2, 4, 64, 256, 1024, 2048})
     for (const ggml_type type : {GGML_TYPE_F32, GGML_TYPE_F16})

@@ -1,4 +1,6 @@
 // OUT_PROD, whose sum runs down the columns of both inputs: a matrix product of their transposes.
+#include "kernels/matmul/outer_product.hpp"
+
 #include <utility>
 
 #include "kernels/compose.hpp"
@@ -29,7 +31,9 @@ int64_t share_of(const Tensor& matrix, int dimension, int64_t bytes) {
 }
 
 // Only a cut through the depth or between columns leaves the output dense. Later parts of the depth add to it.
-bool plan_on_matrix_units(Plan& plan, const Tensor& weights, const Tensor& input, const Tensor& output) {
+bool plan_on_matrix_units(Plan& plan, const Tensor& weights, const Tensor& input, const Tensor& output,
+                          const std::optional<Tensor>& addend) {
+  if (addend && addend->shape != output.shape) return false;
   if (!are_f32(weights, input, output) || output.rows() != output.shape[1] ||
       !pays_to_round(weights, output, plan.caps()))
     return false;
@@ -42,7 +46,8 @@ bool plan_on_matrix_units(Plan& plan, const Tensor& weights, const Tensor& input
     const auto multiply_columns = [&](int64_t column) {
       const std::optional<Tensor> columns = with_dense_rows(plan, part_of(all_columns, 1, column, column_step));
       Projection projection{*rows, part_of(output, 1, column, column_step)};
-      if (first > 0) projection.addend = projection.output;
+      if (first > 0 || addend)
+        projection.addend = part_of(first > 0 ? output : addend.value_or(output), 1, column, column_step);
       return columns && plan_product(plan, {*columns, {projection}});
     };
     for (int64_t column = 0; column < output.shape[1]; column += column_step)
@@ -56,7 +61,7 @@ bool plan_on_matrix_units(Plan& plan, const Tensor& weights, const Tensor& input
 
 bool plan_outer_product(Plan& plan, const Node& node) {
   const Tensor &weights = node.input(0), input = transposed(node.input(1));
-  if (plan.attempt([&] { return plan_on_matrix_units(plan, transposed(weights), input, node.output); })) return true;
+  if (plan.attempt([&] { return plan_large_outer_product(plan, weights, node.input(1), node.output); })) return true;
   const auto multiply = [&](const Tensor& part, int64_t first) {
     return plan_general_product(
         plan, {Op::mul_mat, part_of(node.output, 0, first, part.shape[0]), {transposed(part), input}});
@@ -68,6 +73,11 @@ bool plan_outer_product(Plan& plan, const Node& node) {
 constexpr OpRow rows[] = {{Op::out_prod, 2, 0, plan_outer_product}};
 
 }  // namespace
+
+bool plan_large_outer_product(Plan& plan, const Tensor& first, const Tensor& second, const Tensor& output,
+                              const std::optional<Tensor>& addend) {
+  return plan_on_matrix_units(plan, transposed(first), transposed(second), output, addend);
+}
 
 OpRows outer_product_ops() { return rows; }
 
