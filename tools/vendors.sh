@@ -4,7 +4,7 @@
 # shellcheck source=tools/build.sh
 source "$(dirname "$0")/build.sh"
 
-hot_files=(matmul/vector matmul/tiled attention/tiled_attention)
+hot_files=(matmul/{vector,tiled} attention/{short,plain,tiled}_attention)
 
 compile_hot_kernels() {
   local file objects=()
@@ -12,18 +12,18 @@ compile_hot_kernels() {
   CXXFLAGS=-DSICKLE_FEW_FORMATS build_targets "${objects[@]}"
 }
 
-# ocloc describes each kernel in plain text. Attention for heads wider than 128 has more sums than fit, and may spill.
+# ocloc describes each kernel in plain text.
 check_intel_kernels() {
   local notes
   notes=$(find "$build/src" -name '*.device.o' -exec grep -ahE '^ +(- name|spill_size|has_dpas):' {} +)
   grep -q has_dpas <<<"$notes" || fail "no kernel uses Intel's matrix units"
   awk '$2 == "name:" { kernel = $3 }
-       $1 == "spill_size:" && kernel !~ /TiledAttention.*Li256E/ { print $2, "bytes in", kernel; found = 1 }
+       $1 == "spill_size:" { print $2, "bytes in", kernel; found = 1 }
        END { exit found }' <<<"$notes" >&2 || fail "those kernels spill registers"
 }
 
 check_gpu_targets() {
-  choose_targets "bmg_g21 gfx90a sm_75"
+  choose_targets "acm_g10 bmg_g21 gfx90a sm_75"
   build+=-hot
   compile_hot_kernels
   if has_intel_target; then check_intel_kernels; fi

@@ -201,6 +201,7 @@ void soft_max_gradient(Trial& trial) {
 
 constexpr Family all_families[] = {
     {"product, Q4_0, one token", rounded_error, product<q4_0, 1>},
+    {"product, Q4_0, a few tokens", rounded_error, product<q4_0, 3>},
     {"product, Q4_0, many tokens", rounded_error, product<q4_0, 77>},
     {"product, F16, one token", rounded_error, product<f16, 1>},
     {"product, F16, many tokens", rounded_error, product<f16, 77>},

@@ -1,5 +1,8 @@
 #include "cli/host.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <format>
 #include <fstream>
@@ -113,9 +116,21 @@ fs::path named_tree(const fs::path& root, const std::string& release) {
   return *tree;
 }
 
+uid_t owner_of(const fs::path& path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0 ? status.st_uid : static_cast<uid_t>(-1);
+}
+
+// A tree's headers become code that runs, and anyone can leave one in a folder such as /tmp.
+bool is_trusted(const fs::path& tree, const fs::path& library) {
+  const auto is_trusted_owner = [&](uid_t owner) { return owner == geteuid() || owner == owner_of(library); };
+  return is_trusted_owner(owner_of(tree)) && is_trusted_owner(owner_of(tree / "src"));
+}
+
 std::optional<fs::path> tree_around(const fs::path& library, const std::string& release) {
   for (fs::path folder = library.parent_path(); folder.has_relative_path(); folder = folder.parent_path())
-    if (auto tree = ggml_tree_in(folder); tree && release_of_tree(*tree) == release) return tree;
+    if (auto tree = ggml_tree_in(folder); tree && is_trusted(*tree, library) && release_of_tree(*tree) == release)
+      return tree;
   return std::nullopt;
 }
 

@@ -38,6 +38,7 @@ class Report {
 
 std::string_view own_kernels_of(const DeviceCaps& caps) {
   if (caps.is_cpu) return "the CPU's own products and attention";
+  if (!caps.has_tiles) return "plain float32 products and attention";
   switch (caps.matrix_units) {
     case MatrixUnits::warp_group: return "matrix units through wgmma";
     case MatrixUnits::warp: return "matrix units through mma";

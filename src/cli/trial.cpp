@@ -76,8 +76,7 @@ Table::Table(Shape shape, const Formula& formula) : shape(shape) {
 
 Tensor Trial::place(Type type, Shape shape) {
   Tensor tensor = dense_tensor(type, shape, nullptr);
-  tensor.data = memory_.emplace_back(device_.allocate(tensor.span_bytes())).get();
-  if (!tensor.data) throw OutOfMemory(tensor.span_bytes());
+  tensor.data = memory_.emplace_back(allocate_or_throw(device_, tensor.span_bytes())).get();
   return tensor;
 }
 

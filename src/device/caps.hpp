@@ -34,6 +34,16 @@ struct DeviceCaps {
   bool has_tiles = true;           // false once it has failed that check
   const Gemm* gemm = nullptr;      // a library's matrix product, where that should take the large ones
   bool overlaps_launches = false;  // a kernel can start before its predecessor ends
+  bool emulates_fragments = false;  // far too slow for real work, but it lets a CPU test the kernels that use them
+
+  [[nodiscard]] bool has_fragments() const {
+    return has_tiles && (matrix_units >= MatrixUnits::warp || emulates_fragments);
+  }
+
+  void forgo_matrix_units() {
+    matrix_units = MatrixUnits::none;
+    has_tiles = false;
+  }
 };
 
 }  // namespace sickle

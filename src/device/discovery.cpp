@@ -109,8 +109,8 @@ bool replays(const sycl::device& device) {
 }
 
 DeviceCaps with_settings(DeviceCaps caps, const Listing& listing) {
-  if (settings().gpu_schedule) caps.is_cpu = false;
-  if (!settings().matrix_units) caps.has_tiles = false, caps.matrix_units = MatrixUnits::none;
+  if (settings().gpu_schedule) caps.emulates_fragments = std::exchange(caps.is_cpu, false);
+  if (!settings().matrix_units) caps.forgo_matrix_units();
   if (takes_spirv(listing) && settings().onemkl.value_or(!listing.is_cpu)) caps.gemm = onemkl();
   return caps;
 }

@@ -1,4 +1,5 @@
 // A small matrix product that a sub-group makes by itself, with both operands in registers. It is NVIDIA's mma.
+// Shuffles stand in for it only so that the CPU device can test its users.
 //
 // A quad of lanes holds two rows of A and one column of B, and each lane the same quarter of the depth of both.
 #pragma once
@@ -12,6 +13,9 @@ namespace sickle {
 
 constexpr int quad = 4;
 constexpr int quads = sub_group_size / quad;
+
+// Whether any device that runs this code has DeviceCaps::has_fragments(). If not, kernels on fragments are left empty.
+constexpr bool target_has_fragments = SICKLE_SM >= 800 || !SICKLE_GPU_ONLY;
 
 constexpr int fragment_columns_for(int lanes) { return std::min(lanes / quad, 8); }
 constexpr int fragment_columns = fragment_columns_for(sub_group_size);

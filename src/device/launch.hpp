@@ -2,6 +2,7 @@
 // it needs memory that the graph writes. Where the device cannot do that, the wait is already over.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <sycl/sycl.hpp>
 
@@ -20,6 +21,11 @@ struct Grid {
 struct Bounds {
   int max_group_size = 256;
   int resident_groups = 1;
+
+  // Turing's multiprocessors hold only 1,024 work-items.
+  [[nodiscard]] constexpr int possible_groups() const {
+    return SICKLE_SM == 750 ? std::min(resident_groups, 1024 / max_group_size) : resident_groups;
+  }
 };
 
 // In nanoseconds, where DeviceCaps::has_clock says so.
@@ -65,7 +71,7 @@ struct OverlapsPredecessor {
   sycl::local_accessor<sycl::uint4> local;
 
 #if SICKLE_SM
-  [[intel::max_work_group_size(1, 1, bounds.max_group_size), intel::min_work_groups_per_cu(bounds.resident_groups)]]
+  [[intel::max_work_group_size(1, 1, bounds.max_group_size), intel::min_work_groups_per_cu(bounds.possible_groups())]]
 #endif
 #if !SICKLE_AMD
   [[sycl::reqd_sub_group_size(sub_group_size)]]

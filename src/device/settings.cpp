@@ -62,7 +62,7 @@ constexpr Setting table[] = {
      "Hides the GPU backends that the host has loaded before Sickle, such as CUDA and Vulkan.",
      into<&Settings::exclusive>},
     {"SICKLE_GPU_SCHEDULE", "off",
-     "Makes the CPU device run the kernels of a GPU without matrix units, in place of its own. It is very slow, and is "
+     "Makes the CPU device run the kernels of a GPU, with plain SYCL in place of matrix units. It is very slow, and is "
      "for testing those kernels without a GPU.",
      into<&Settings::gpu_schedule>},
     {"SICKLE_MATRIX_UNITS", "on",

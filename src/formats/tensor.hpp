@@ -103,4 +103,14 @@ inline Tensor reshaped(Tensor tensor, const Extents& shape) {
   return tensor;
 }
 
+// The same values, with the dimensions in the order of their strides, and those of one value last.
+inline Tensor in_memory_order(const Tensor& tensor) {
+  std::array<size_t, 4> order{0, 1, 2, 3};
+  std::ranges::sort(order, {}, [&](size_t d) { return tensor.shape[d] == 1 ? INT64_MAX : tensor.strides[d]; });
+  Tensor sorted = tensor;
+  for (size_t d = 0; d < order.size(); ++d)
+    sorted.shape[d] = tensor.shape[order[d]], sorted.strides[d] = tensor.strides[order[d]];
+  return sorted;
+}
+
 }  // namespace sickle

@@ -18,7 +18,7 @@ struct SICKLE_API OutOfMemory : std::runtime_error {
   size_t bytes;
 };
 
-std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes);
+SICKLE_API std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes);
 
 // Compiles graphs for one device and runs them, from any thread. Failures are thrown.
 class SICKLE_API Engine {

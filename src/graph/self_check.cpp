@@ -70,8 +70,7 @@ std::vector<float> result_of(Device& device, Engine& engine, const Graph& graph)
 }
 
 DeviceCaps portable(DeviceCaps caps) {
-  caps.matrix_units = MatrixUnits::none;
-  caps.has_tiles = false;
+  caps.forgo_matrix_units();
   caps.gemm = nullptr;
   return caps;
 }
@@ -109,10 +108,11 @@ DeviceCaps without_faulty_paths(Device& device, DeviceCaps caps) {
   Samples samples(device);
   const Gemm* gemm = std::exchange(caps.gemm, nullptr);
   if (!caps.is_proven && caps.has_tiles &&
-      !passes("the matrix units", device, caps,
-              {samples.product(Type::f16, 200), samples.product(Type::q8_0, 200), samples.product(Type::q8_0, 13),
-               samples.product(Type::q8_0, 4), samples.attention(Type::f16, 128, 70),
-               samples.attention(Type::q8_0, 64, 70), samples.attention(Type::f16, 128, 1)}))
+      !passes(
+          "the matrix units", device, caps,
+          {samples.product(Type::f16, 200), samples.product(Type::q8_0, 200), samples.product(Type::q8_0, 13),
+           samples.product(Type::q8_0, 4), samples.attention(Type::f16, 128, 70), samples.attention(Type::q8_0, 64, 70),
+           samples.attention(Type::f16, 256, 70), samples.attention(Type::f16, 128, 1)}))
     caps = portable(caps);
 
   caps.gemm = gemm;

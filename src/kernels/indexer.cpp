@@ -52,6 +52,7 @@ struct ScoreKeys : Indexing {
   [[nodiscard]] SICKLE_INLINE int slices() const { return static_cast<int>(keys.shape[0]) / slice_size; }
 
   SICKLE_INLINE void operator()(const Item& item, int64_t group) const {
+    if (!target_has_fragments) return;
     Coordinates at = places.element(group);
     at.i1 *= tokens_per_group;
     const auto tokens = static_cast<int>(std::min<int64_t>(tokens_per_group, scores.shape[1] - at.i1));
@@ -147,8 +148,8 @@ struct ScoreKeys : Indexing {
 bool plan_on_fragments(Plan& plan, const Indexing& op) {
   const DeviceCaps& caps = plan.caps();
   const auto [size, heads, tokens, sequences] = op.queries.shape;
-  if (caps.is_cpu || !caps.has_tiles || size == 0 || size % slice_size != 0 ||
-      size > ScoreKeys::max_slices * slice_size || heads > ScoreKeys::max_columns)
+  if (!caps.has_fragments() || size == 0 || size % slice_size != 0 || size > ScoreKeys::max_slices * slice_size ||
+      heads > ScoreKeys::max_columns)
     return false;
   const int key_alignment = op.keys.block_size == 1 ? copy_unit : std::gcd(op.keys.block_bytes, copy_unit);
   if (!has_vector_runs(op.queries, slice_size) || !CacheFormats::contains(op.keys.type) || !op.keys.has_dense_rows() ||

@@ -179,12 +179,11 @@ struct Inset {
 };
 
 bool has_distinct_places(const Tensor& tensor) {
-  std::array<size_t, 4> order{0, 1, 2, 3};
-  std::ranges::sort(order, {}, [&](size_t d) { return tensor.strides[d]; });
-  int64_t span = tensor.block_bytes;
-  for (const size_t d : order) {
-    if (tensor.shape[d] > 1 && tensor.strides[d] < span) return false;
-    span += (tensor.shape[d] - 1) * tensor.strides[d];
+  const Tensor sorted = in_memory_order(tensor);
+  int64_t span = sorted.block_bytes;
+  for (size_t d = 0; d < sorted.shape.size(); ++d) {
+    if (sorted.shape[d] > 1 && sorted.strides[d] < span) return false;
+    span += (sorted.shape[d] - 1) * sorted.strides[d];
   }
   return true;
 }

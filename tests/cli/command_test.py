@@ -79,6 +79,10 @@ class Devices(CommandTest):
         self.assertRegex(device["driver"], r"\d")
         self.assertIn(f"Driver   {device['driver']}\n  Kernels  {device['kernels']}", text)
 
+    def test_the_kernels_follow_the_settings(self) -> None:
+        report = self.report("devices", SICKLE_GPU_SCHEDULE="on", SICKLE_MATRIX_UNITS="off", SICKLE_ONEMKL="off")
+        self.assertEqual(report["devices"][0]["kernels"], "plain float32 products and attention")
+
     def test_having_none_is_a_failure_with_advice(self) -> None:
         self.assertIn("add-cpu", self.sickle("devices", "--root", self.folder, status=1, **NO_DEVICE).stdout)
         self.assertEqual(self.report("check", status=1, **NO_DEVICE)["devices"], [])
@@ -161,6 +165,17 @@ class Exec(CommandTest):
         self.assertEqual(self.sickle(*command).stdout, f"{PLUGIN.resolve()}\n")
         self.write("include/ggml-backend.h", "// A week later.")
         self.assertIn("no compiler", self.sickle(*command, status=125, CXX="absent++").stderr)
+
+    @unittest.skipUnless(os.geteuid() == 0, "only root can give a folder away")
+    def test_a_strangers_source_tree_is_used_only_if_it_is_named(self) -> None:
+        self.write("host/libggml-base.so", "\0".join(["", "7.7.7", ""]))
+        self.write("ggml/src/ggml-backend-impl.h", "")
+        self.write("ggml/CMakeLists.txt", "".join(f"set(GGML_VERSION_{n} 7)\n" for n in ("MAJOR", "MINOR", "PATCH")))
+        command: list[str | Path] = ["plugin", "--ggml", self.folder / "host"]
+        self.assertIn("no compiler", self.sickle(*command, status=1, CXX="absent++").stderr)
+        os.chown(self.folder / "ggml", 12345, -1)
+        self.assertIn("no headers", self.sickle(*command, status=1, CXX="absent++").stderr)
+        self.assertIn("no compiler", self.sickle(*command, "--source", self.folder, status=1, CXX="absent++").stderr)
 
     def test_what_keeps_a_plugin_from_being_built_is_named(self) -> None:
         def complaint(*options: str | Path, **variables: str) -> str:

@@ -36,6 +36,7 @@ TEST(Listings, IntelCardsGetMatrixUnitsOnlyFromTheirOwnTarget) {
     const DeviceCaps caps = caps_of(card, targets);
     EXPECT_EQ(caps.matrix_units, MatrixUnits::joint);
     EXPECT_FALSE(caps.is_proven);
+    EXPECT_FALSE(caps.has_fragments());
     EXPECT_EQ(caps.sub_group_size, lanes);
     EXPECT_EQ(caps.compute_units, cores);
     EXPECT_LE(caps.max_group_size, JointBuffer::max_group_size);
@@ -71,6 +72,7 @@ TEST(Listings, OnlyHoppersMatrixUnitsAreProven) {
     const DeviceCaps caps =
         caps_of({.interface = Interface::cuda, .architecture = image, .local_memory = 64 << 10}, Names{target});
     EXPECT_EQ(caps.matrix_units, units) << target;
+    EXPECT_EQ(caps.has_fragments(), units == MatrixUnits::warp || units == MatrixUnits::warp_group) << target;
     EXPECT_EQ(caps.is_proven, units == MatrixUnits::none || units == MatrixUnits::warp_group) << target;
   }
 }

@@ -72,7 +72,7 @@ TEST(Attention, ValuesMayBeTheStartOfTheirKeys) {
 }
 
 TEST(Attention, WideHeadsOfManyRows) {
-  for (const int64_t head_size : {320, 512})
+  for (const int64_t head_size : {192, 320, 512})
     EXPECT_TRUE(matches_cpu(Case{.head_size = head_size, .tokens = 135, .keys = 600, .sharing = 4},
                             {.max_error = attention_error}));
 }
@@ -113,6 +113,15 @@ TEST(Attention, LongSparseCache) {
           return key >= first_visible && key / 200 != 4;
         }};
     EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error, .runs = 3}));
+  }
+}
+
+// Only one share of the keys may count a sink, and no share may write past a head that ends inside a slice.
+TEST(Attention, SharedKeysOfOddHeads) {
+  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_F32}) {
+    const Case one{
+        .head_size = 42, .tokens = 2, .keys = 1001, .batches = 2, .key_type = type, .value_type = type, .sinks = true};
+    EXPECT_TRUE(matches_cpu(one, {.max_error = attention_error})) << ggml_type_name(type);
   }
 }
 

@@ -209,6 +209,7 @@ struct NarrowAttention : NarrowArguments {
   using Sums = float[held][slice_size / 2][4];
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    if (!target_has_fragments) return;
     if (admits_early) admit_successor();
     const Block block = this->block(sycl::min(item.group() / splits, blocks() - 1));
     const int split = item.group() - block.index * splits, row = item.lane() / quad % fragment_columns;
@@ -409,7 +410,8 @@ bool plan_narrow_launch(Plan& plan, NarrowArguments arguments) {
 }  // namespace
 
 bool plan_narrow_attention(Plan& plan, const Attention& attention) {
-  if (!plan.caps().has_tiles || !has_whole_slices(attention.keys) || !has_whole_slices(attention.values)) return false;
+  if (!plan.caps().has_fragments() || !has_whole_slices(attention.keys) || !has_whole_slices(attention.values))
+    return false;
   const int lanes = plan.caps().sub_group_size;
   if ((attention.keys.strides[1] | attention.values.strides[1]) * fragment_columns_for(lanes) % copy_unit != 0)
     return false;

@@ -12,9 +12,12 @@ static_assert(keys_per_tile == Panel::width);
 // A launch to merge costs about as much as this many tiles.
 constexpr int min_tiles_per_split = 3;
 
-// A work-item has the registers to sum this many values of its rows. Wider heads, as in latent attention, go to two
-// halves of a work-group, which have the same rows. Only Hopper has the local memory for that.
-constexpr int max_held_width = 256, wide_keys = 576, wide_rows = 64;
+// A work-item has the registers to sum this many values of its rows. Wider heads go to two halves of a work-group,
+// which have the same rows.
+constexpr int max_held_width(MatrixUnits units) { return units >= MatrixUnits::warp ? 256 : 128; }
+constexpr int wide_rows = 64;
+// Only Hopper has the local memory for the heads of latent attention.
+constexpr int max_head = 256, latent_keys = 576, latent_values = 512;
 
 // One head's keys or values. Rows past the last repeat it, and are masked.
 struct CacheRows {
@@ -61,7 +64,8 @@ template <Operand operand, int key_width>
 class QueryRows {
  public:
   static constexpr int parts = key_width / tile_depth, query_pitch = parts + 1;
-  static constexpr int width = std::min(key_width, max_held_width), halves = key_width > width ? 2 : 1;
+  static constexpr int width = std::min(key_width, max_held_width(target_matrix_units)),
+                       halves = key_width > width ? 2 : 1;
 
   // The queries wait in local memory: ptxas 12.8 reuses the registers of a wgmma operand that a loop does not change.
   // Only the first `holders` work-items have rows of their own.
@@ -90,14 +94,9 @@ class QueryRows {
 
   [[nodiscard]] SICKLE_INLINE int row(int side) const { return (item_.id() / quad * 2 + side) - half_ * wide_rows; }
 
-  // A tile's masks are loaded while the one before is under way.
-  SICKLE_INLINE void load_masks(LiveTile tile) {
-    if (!attention_.has_mask || tile.is_clear()) return;
-    const int first = tile.first_key() + Scores::column(item_, 0), present = attention_.key_count() - first;
-#pragma unroll
-    for (int i = 0; i < Scores::per_row; ++i)
-      if (i / 2 * 8 < present)
-        masks_[i % 2][i / 2] = load<uint32_t>(mask_rows_[i % 2] + 2 * int64_t{first} + i / 2 * 16);
+  // A tile's masks are loaded while the one before is under way, where there are the registers to hold them.
+  SICKLE_INLINE void expect(LiveTile tile) {
+    if (!SICKLE_JOINT_MATRIX) load_masks(tile);
   }
 
   // `meanwhile` runs while the matrix units score the keys, and `midway` when they have.
@@ -105,8 +104,9 @@ class QueryRows {
   SICKLE_INLINE void attend(LiveTile tile, LiveTile next, const std::byte* keys, const std::byte* values,
                             const Meanwhile& meanwhile, const Midway& midway) {
     Scores scores{};
-    constexpr int at_once = SICKLE_JOINT_MATRIX ? 4 : parts / (2 * halves - 1);  // as registers allow
-#pragma unroll
+    constexpr int at_once = SICKLE_JOINT_MATRIX ? 4 : key_width > max_head ? parts / 3 : parts;  // as registers allow
+    constexpr int unrolled = SICKLE_JOINT_MATRIX ? 1 : parts / at_once;
+#pragma unroll unrolled
     for (int first = 0; first < parts; first += at_once) {
       if (first > 0) finish_tile_products<0>(scores);
       Pack<TileRows, at_once> queries;
@@ -127,6 +127,7 @@ class QueryRows {
       factors = {1, 1};
     }
     if (!tile.is_clear()) {
+      if (SICKLE_JOINT_MATRIX) masks_[0] = masks_[1] = {}, load_masks(tile);
       each_score(scores, [&](float& score, int side, int i) {
         const float mask = pair_element<Operand::f16>(masks_[side][i / 2], i % 2);
         score = mask != masked_score ? score + mask_factors_[side] * mask : masked_score;
@@ -161,7 +162,7 @@ class QueryRows {
       }
     }
     start_tile_product<operand, Lines::are_rows>(item_, sums, weights, values + half_ * tile_bytes<width>);
-    load_masks(next);
+    expect(next);
     finish_tile_products<0>(sums);
   }
 
@@ -193,6 +194,15 @@ class QueryRows {
       if (8 * i < static_cast<int>(attention_.queries.shape[0]))
         query[i] = reinterpret_cast<const Pack<float, 2>*>(from)[quad * i + lane()];
     return query;
+  }
+
+  SICKLE_INLINE void load_masks(LiveTile tile) {
+    if (!attention_.has_mask || tile.is_clear()) return;
+    const int first = tile.first_key() + Scores::column(item_, 0), present = attention_.key_count() - first;
+#pragma unroll
+    for (int i = 0; i < Scores::per_row; ++i)
+      if (i / 2 * 8 < present)
+        masks_[i % 2][i / 2] = load<uint32_t>(mask_rows_[i % 2] + 2 * int64_t{first} + i / 2 * 16);
   }
 
   // A query takes the scale. That leaves a power of two, by which a dot product multiplies exactly.
@@ -241,7 +251,7 @@ struct BlockTiles {
 template <Operand operand, int width, int resident>
 struct TiledAttention : BlockedAttention {
   using Rows = QueryRows<operand, width>;
-  static constexpr int value_width = Rows::halves * Rows::width;
+  static constexpr int value_width = std::min(width, latent_values);
 
   int values_start, slot_bytes;  // the first is zero if the values are in the keys
   int depth;                     // of the ring of tiles
@@ -251,7 +261,7 @@ struct TiledAttention : BlockedAttention {
   bool is_staggered;
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
-    if ((width > max_held_width || resident > 1) && !SICKLE_WGMMA) return;  // never planned, and slow to compile
+    if ((width > max_head || resident > 1) && !SICKLE_WGMMA) return;  // never planned, and slow to compile
     admit_successor();
     const Block block = this->block(sycl::min(item.group() / splits, blocks() - 1));
     const int split = item.group() - block.index * splits;
@@ -292,7 +302,7 @@ struct TiledAttention : BlockedAttention {
 #pragma nounroll
     for (int ahead = 1 + is_ahead; ahead < depth; ++ahead) fetch();
     Rows rows(item, *this, block, sinks && split == 0, ring + depth * slot_bytes, holders);
-    rows.load_masks(tile);
+    rows.expect(tile);
     if (is_staggered) publish(depth - 2 - is_ahead);
 #pragma nounroll
     for (int index = first; index < end; ++index) {
@@ -373,8 +383,8 @@ bool plan_by_width(Plan& plan, const BlockedAttention& attention, int group_size
     return plan_tiled_launch<operand, 64, 2>(plan, attention, group_size);
   if (width <= 64) return plan_tiled_launch<operand, 64>(plan, attention, group_size);
   if (width <= 128) return plan_tiled_launch<operand, 128>(plan, attention, group_size);
-  if (width <= max_held_width) return plan_tiled_launch<operand, max_held_width>(plan, attention, group_size);
-  return plan_tiled_launch<operand, wide_keys>(plan, attention, group_size);
+  if (width <= max_head) return plan_tiled_launch<operand, max_head>(plan, attention, group_size);
+  return plan_tiled_launch<operand, latent_keys>(plan, attention, group_size);
 }
 
 void split_keys(Plan& plan, BlockedAttention& attention) {
@@ -412,12 +422,12 @@ bool plan_tiled_attention(Plan& plan, const Attention& attention) {
   const int64_t shared_rows = int64_t{attention.sharing_heads()} * attention.tokens();
   const bool is_large =
       shared_rows > 64 && attention.queries.rows() > 64 * caps.compute_units && caps.local_memory > 64 << 10;
-  const bool is_wide = std::max(attention.keys.shape[0], attention.values.shape[0]) > max_held_width;
-
-  if (is_wide && (caps.matrix_units != MatrixUnits::warp_group || attention.keys.shape[0] > wide_keys ||
-                  attention.values.shape[0] > 2 * max_held_width))
+  const int64_t width = std::max(attention.keys.shape[0], attention.values.shape[0]);
+  if (width > max_head && (caps.matrix_units != MatrixUnits::warp_group || attention.keys.shape[0] > latent_keys ||
+                           attention.values.shape[0] > latent_values))
     return false;
-  const int group_size = caps.matrix_units == MatrixUnits::none ? 64 : is_large || is_wide ? 256 : 128;
+  const bool is_wide = width > max_held_width(caps.matrix_units);
+  const int group_size = is_wide ? 256 : caps.matrix_units == MatrixUnits::none ? 64 : is_large ? 256 : 128;
   BlockedAttention blocked(attention, is_wide ? wide_rows : group_size / 2);
   if (attention.has_mask) blocked.live.plan(plan);
 

@@ -188,30 +188,19 @@ bool plan_tiles(Plan& plan, const Convolution& c, const Tensor& samples) {
   return true;
 }
 
-// A tensor's values as one row, if some order of its dimensions leaves no gaps.
-std::optional<Tensor> as_one_row(const Tensor& tensor) {
-  std::array order{0, 1, 2, 3};
-  std::ranges::sort(order, {}, [&](int d) { return tensor.shape[d] == 1 ? INT64_MAX : tensor.strides[d]; });
-  Tensor sorted = tensor;
-  for (size_t d = 0; d < order.size(); ++d)
-    sorted.shape[d] = tensor.shape[order[d]], sorted.strides[d] = tensor.strides[order[d]];
-  if (!sorted.is_dense()) return std::nullopt;
-  return reshaped(tensor, {tensor.elements(), 1, 1, 1});
-}
-
 }  // namespace
 
 bool convolve_on_matrix_units(Plan& plan, const Convolution& c, const Tensor& image) {
   constexpr int narrow = 64, wide = 128;
   const DeviceCaps& caps = plan.caps();
-  const std::optional<Tensor> samples = as_one_row(image);
   if (caps.is_cpu || !caps.has_tiles) return false;
-  if (c.filters.type != Type::f16 || !are_f32(image, c.output) || !samples) return false;
+  if (c.filters.type != Type::f16 || !are_f32(image, c.output) || !in_memory_order(image).is_dense()) return false;
   if (2 * c.patches.channels < slice_channels || c.patches.size() < Panel::width) return false;  // mostly zeros
   const int64_t wide_groups = ceil_div(c.filter_count, wide) * ceil_div(c.patches.count(), tile_patches);
   const bool is_wide =
       widest_tile(caps.matrix_units) >= wide && c.filter_count > narrow && 2 * wide_groups > caps.compute_units;
-  return is_wide ? plan_tiles<wide>(plan, c, *samples) : plan_tiles<narrow>(plan, c, *samples);
+  const Tensor samples = reshaped(image, {image.elements(), 1, 1, 1});
+  return is_wide ? plan_tiles<wide>(plan, c, samples) : plan_tiles<narrow>(plan, c, samples);
 }
 
 }  // namespace sickle

@@ -61,6 +61,7 @@ struct NarrowKernel : NarrowArguments {
   using Four = Pack<float, 4>;
 
   SICKLE_INLINE void operator()(const Item& item, const Predecessor& predecessor) const {
+    if (!target_has_fragments) return;
     admit_successor();
     columns.prefetch_norm<false>(item);
     Header& header = *item.local<Header>();
@@ -284,7 +285,7 @@ bool plan_narrow_launch(Plan& plan, const Product& product, std::span<const Proj
 bool plan_narrow_product(Plan& plan, const Product& product) {
   const Tensor& input = product.input;
   const Columns columns = Columns::of(product);
-  if (!plan.caps().has_tiles || columns.routed || product.has_frills() || columns.count() != columns.shape[0] ||
+  if (columns.routed || product.has_frills() || columns.count() != columns.shape[0] ||
       columns.count() > fragment_columns_for(plan.caps().sub_group_size))
     return false;
   if (input.type != Type::f32 || !input.has_dense_rows() || !input.rows_aligned_to(16)) return false;

@@ -70,9 +70,10 @@ bool prefers_vector(const Product& product, const DeviceCaps& caps) {
   return columns.count() == matrices && (matrices == 1 || columns.depth() >= 512);
 }
 
-// Where fragments are multiplied in plain SYCL, two columns are quicker one by one.
 bool prefers_narrow(const Product& product, const DeviceCaps& caps) {
-  return Columns::of(product).count() > (caps.matrix_units >= MatrixUnits::warp ? 1 : 2);
+  const int columns = Columns::of(product).count();
+  return caps.has_fragments() && !is_float(product.projections.front().weights.type) && columns > 1 &&
+         columns <= Product::few_columns;
 }
 
 bool plan_product_node(Plan& plan, const Node& node) {
@@ -128,12 +129,10 @@ bool plan_product(Plan& plan, const Product& product) {
     return false;
   if (prefers_library(product, plan.caps())) return plan_library_product(plan, product);
   if (plan.caps().is_cpu) return !product.ends_in_heads() && plan_cpu_product(plan, product);
-  const bool is_vector = prefers_vector(product, plan.caps());
-  if (prefers_narrow(product, plan.caps()) && plan.attempt([&] { return plan_narrow_product(plan, product); }))
-    return true;
+  const bool is_vector = prefers_vector(product, plan.caps()), is_narrow = prefers_narrow(product, plan.caps());
+  if (is_narrow && plan.attempt([&] { return plan_narrow_product(plan, product); })) return true;
   if (is_vector && plan.attempt([&] { return plan_vector_product(plan, product); })) return true;
   // Those two may lack only the frills, which then do better in launches of their own.
-  const bool is_narrow = !is_float(weights.type) && Columns::of(product).count() <= Product::few_columns;
   if (product.has_frills() && (is_vector || is_narrow)) return false;
   if (stays_float32(product, plan.caps())) return false;
   return plan.attempt([&] { return plan_tiled_product(plan, product); });
