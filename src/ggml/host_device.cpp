@@ -1,6 +1,8 @@
 #include "ggml/host_device.hpp"
 
+#include "device/log.hpp"
 #include "device/settings.hpp"
+#include "device/text.hpp"
 #include "ggml/backend.hpp"
 #include "ggml/buffers.hpp"
 #include "ggml/codebooks.hpp"
@@ -47,7 +49,9 @@ bool supports(ggml_backend_device* handle, const ggml_tensor* tensor) {
   HostDevice& device = HostDevice::of(handle);
   const auto can_plan = [&] {
     Node node;
-    return lower_node(*tensor, node) && Engine::supports(node, device.core.info().caps);
+    if (lower_node(*tensor, node)) return Engine::supports(node, device.core.info().caps);
+    log(Level::debug, message("refused ", lower_case(ggml_op_desc(tensor)), ": Sickle does not know this op"));
+    return false;
   };
   bool supported = false;
   device.attempt(

@@ -108,6 +108,16 @@ TEST(Resources, ARefusedOpFailsItsGraphByName) {
   EXPECT_THAT(log.text, HasSubstr("map_custom1 is not supported"));
 }
 
+TEST(Resources, TheDebugLogNamesAnUnknownOp) {
+  in_new_process({{"GGML_SYCL_DEBUG", "1"}}, [] {
+    const CapturedLog log;
+    EXPECT_TRUE(is_refused([](Builder& g) {
+      return ggml_map_custom1(g, g.tensor(GGML_TYPE_F32, {4}), [](auto*, const auto*, int, int, void*) {}, 1, nullptr);
+    }));
+    EXPECT_THAT(log.text, HasSubstr("refused map_custom1"));
+  });
+}
+
 TEST(Resources, MemoryLevelsOffOverManyShapes) {
   in_new_process({{"SICKLE_REPLAY", nullptr}}, [] {
     constexpr int shapes = 10'000;
