@@ -84,8 +84,10 @@ if(SICKLE_CUDA_ARCHITECTURES)
 endif()
 
 add_library(sickle_sycl INTERFACE)
-target_compile_options(sickle_sycl INTERFACE ${flags})
-target_link_options(sickle_sycl INTERFACE ${flags})
+# As one group, or CMake would drop the options that two targets have in common.
+list(JOIN flags [[" "]] group)
+target_compile_options(sickle_sycl INTERFACE "SHELL:\"${group}\"")
+target_link_options(sickle_sycl INTERFACE "SHELL:\"${group}\"")
 set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags})
 
 # Adds the object library `name`, of one file, to a target, with the machine code that the remaining flags ask for.
