@@ -42,8 +42,8 @@ list(JOIN triples "," triples)
 
 # Without relocatable device code each file's kernels can be finished on their own.
 # An image per kernel lets a driver compile only those that run.
-set(flags -fsycl -fsycl-targets=${triples} -fno-sycl-rdc -fsycl-device-code-split=per_kernel
-          -fno-sycl-id-queries-fit-in-int ${target_flags})
+set(SICKLE_KERNEL_FLAGS -fno-sycl-rdc -fsycl-device-code-split=per_kernel -fno-sycl-id-queries-fit-in-int)
+set(flags -fsycl -fsycl-targets=${triples} ${SICKLE_KERNEL_FLAGS} ${target_flags})
 if(spirv OR intel_architectures)
   list(APPEND flags -fno-sycl-instrument-device-code)
 endif()

@@ -20,9 +20,8 @@ foreach(folder "${SICKLE_TOOLCHAIN}/bin" "${SICKLE_TOOLCHAIN}/nvvm" "${SICKLE_CU
   file(CREATE_LINK "${folder}" "${cuda}/${name}" SYMBOLIC)
 endforeach()
 list(JOIN architectures ",nvidia_gpu_" triples)
-get_target_property(device_flags sickle_sycl INTERFACE_COMPILE_OPTIONS)
-list(FILTER device_flags EXCLUDE REGEX "^-fsycl-targets=|^--cuda-path=")
-list(APPEND device_flags "-fsycl-targets=spir64,nvidia_gpu_${triples}" "--cuda-path=${cuda}")
+set(device_flags -fsycl "-fsycl-targets=spir64,nvidia_gpu_${triples}" ${SICKLE_KERNEL_FLAGS}
+                 -fno-sycl-instrument-device-code "--cuda-path=${cuda}")
 set_source_files_properties(adapter_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(cuda_adapter_test adapter_test.cpp)
