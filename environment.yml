@@ -4,15 +4,9 @@ channels:
   - conda-forge
 dependencies:
   - dpcpp_linux-64=2025.3.2
-  - gxx_linux-64=14.4
+  - gxx_linux-64=16.2
   - sysroot_linux-64=2.34
   - llama.cpp=9222=cpu*
-  - cuda-nvcc-tools=12.8
-  - cuda-nvvm-impl=12.8
-  - cuda-cuobjdump=12.8
-  - cuda-nvdisasm=12.8
-  - cuda-cudart-dev_linux-64=12.8
-  - cuda-driver-dev_linux-64=12.8
   - rocm-device-libs=6.4
   - cmake=4.4
   - ninja=1.13

@@ -29,7 +29,9 @@ endfunction()
 
 # Installs the licence of one of the toolchain's packages, and its libraries under the names that they are opened by.
 function(sickle_install_package package)
-  file(GLOB record "${SICKLE_TOOLCHAIN}/conda-meta/${package}-[0-9]*.json")
+  set(pattern conda-meta/${package}-[0-9]*.json)
+  file(GLOB record "${SICKLE_TOOLCHAIN}/${pattern}" "${SICKLE_CUDA_ROOT}/${pattern}")
+  list(GET record 0 record)
   file(READ "${record}" record)
   string(JSON unpacked GET "${record}" extracted_package_dir)
   install(DIRECTORY "${unpacked}/info/licenses/" DESTINATION "sickle/licenses/${package}")
@@ -40,9 +42,7 @@ function(sickle_install_package package)
 endfunction()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME Sickle)
-add_library(older_libstdcxx OBJECT cmake/older_libstdcxx.cpp)
 foreach(target IN LISTS own_targets)
-  target_link_libraries(${target} PRIVATE older_libstdcxx)
   sickle_install_binary($<TARGET_FILE:${target}> $<TARGET_FILE_NAME:${target}>)
 endforeach()
 # A copy of the plugin beside a host finds the folder there too.
@@ -54,7 +54,7 @@ install(FILES $<TARGET_FILE_DIR:${plugin}>/libggml-sycl.release $<TARGET_FILE_DI
 install(DIRECTORY src/ggml DESTINATION sickle/source PATTERN CMakeLists.txt EXCLUDE)
 install(DIRECTORY src/device src/formats src/graph src/kernels DESTINATION sickle/source FILES_MATCHING PATTERN *.hpp)
 install(PROGRAMS tools/add_cpu.sh DESTINATION sickle/tools)
-install(FILES tools/conda.sh tools/cpu.yml tools/cpu_threads.yml DESTINATION sickle/tools)
+install(FILES tools/conda.sh tools/cpu.yml DESTINATION sickle/tools)
 
 write_basic_package_version_file(SickleConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/SickleConfig.cmake "${PROJECT_BINARY_DIR}/SickleConfigVersion.cmake" DESTINATION sickle/cmake)

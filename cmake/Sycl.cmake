@@ -3,7 +3,15 @@ set(SICKLE_TARGETS spir64 CACHE STRING "Device targets: docs/hardware.md lists t
 
 cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
 cmake_path(GET compiler_folder PARENT_PATH SICKLE_TOOLCHAIN)
-set(SICKLE_CUDA_INCLUDE "${SICKLE_TOOLCHAIN}/targets/x86_64-linux/include")
+set(SICKLE_CUDA_ROOT "" CACHE PATH "The environment that holds the packages of tools/cuda.yml")
+set(SICKLE_CUDA_INCLUDE "${SICKLE_CUDA_ROOT}/targets/x86_64-linux/include")
+
+# The compiler wants NVIDIA's own folder layout, which conda-forge's packages do not keep.
+set(SICKLE_CUDA_PATH "${PROJECT_BINARY_DIR}/cuda")
+file(MAKE_DIRECTORY "${SICKLE_CUDA_PATH}")
+file(CREATE_LINK "${SICKLE_CUDA_ROOT}/bin" "${SICKLE_CUDA_PATH}/bin" SYMBOLIC)
+file(CREATE_LINK "${SICKLE_CUDA_ROOT}/nvvm" "${SICKLE_CUDA_PATH}/nvvm" SYMBOLIC)
+file(CREATE_LINK "${SICKLE_CUDA_INCLUDE}" "${SICKLE_CUDA_PATH}/include" SYMBOLIC)
 
 file(STRINGS "${PROJECT_SOURCE_DIR}/tools/targets.txt" known_targets)
 foreach(target IN LISTS SICKLE_TARGETS)
@@ -72,13 +80,7 @@ if(amd_architectures)
 endif()
 
 if(SICKLE_CUDA_ARCHITECTURES)
-  # The compiler wants NVIDIA's own folder layout, which conda-forge's packages do not keep.
-  set(cuda "${PROJECT_BINARY_DIR}/cuda")
-  file(MAKE_DIRECTORY "${cuda}")
-  file(CREATE_LINK "${SICKLE_TOOLCHAIN}/bin" "${cuda}/bin" SYMBOLIC)
-  file(CREATE_LINK "${SICKLE_TOOLCHAIN}/nvvm" "${cuda}/nvvm" SYMBOLIC)
-  file(CREATE_LINK "${SICKLE_CUDA_INCLUDE}" "${cuda}/include" SYMBOLIC)
-  list(APPEND flags "--cuda-path=${cuda}")
+  list(APPEND flags "--cuda-path=${SICKLE_CUDA_PATH}")
   # No launch has a global offset, so kernels need no twin that takes one.
   list(APPEND device_link_flags -mllvm -enable-global-offset=false)
 endif()
@@ -88,7 +90,8 @@ add_library(sickle_sycl INTERFACE)
 list(JOIN flags [[" "]] group)
 target_compile_options(sickle_sycl INTERFACE "SHELL:\"${group}\"")
 target_link_options(sickle_sycl INTERFACE "SHELL:\"${group}\"")
-set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags})
+# The compiler spins while it waits for a kernel's code, which costs as much as the work if it has only one at a time.
+set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags} -fsycl-max-parallel-link-jobs=4)
 
 # Adds the object library `name`, of one file, to a target, with the machine code that the remaining flags ask for.
 function(sickle_add_device_code target name)

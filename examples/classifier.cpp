@@ -4,9 +4,9 @@
 
 #include <array>
 #include <cmath>
-#include <cstdio>
 #include <memory>
 #include <numbers>
+#include <print>
 #include <random>
 #include <vector>
 
@@ -90,7 +90,7 @@ void run_epochs(ggml_opt_context_t optimizer, ggml_opt_dataset_t dataset) {
     double loss = 0, accuracy = 0;
     ggml_opt_result_loss(training.get(), &loss, nullptr);
     ggml_opt_result_accuracy(validation.get(), &accuracy, nullptr);
-    std::printf("epoch %2d  loss %.6f  accuracy %.3f\n", epoch, loss, accuracy);
+    std::println("epoch {:2}  loss {:.6f}  accuracy {:.3f}", epoch, loss, accuracy);
   }
 }
 
@@ -130,10 +130,10 @@ int main(int count, char** arguments) {
   ggml_backend_load_all();
   const ggml_backend_ptr device(count == 2 ? ggml_backend_init_by_name(arguments[1], nullptr) : nullptr);
   if (!device) {
-    std::fputs("Usage: classifier DEVICE\nThe devices are:", stderr);
+    std::print(stderr, "Usage: classifier DEVICE\nThe devices are:");
     for (size_t i = 0; i < ggml_backend_dev_count(); ++i)
-      std::fprintf(stderr, " %s", ggml_backend_dev_name(ggml_backend_dev_get(i)));
-    std::fputs("\n", stderr);
+      std::print(stderr, " {}", ggml_backend_dev_name(ggml_backend_dev_get(i)));
+    std::println(stderr);
     return 1;
   }
   train(device.get());

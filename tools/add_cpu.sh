@@ -9,12 +9,10 @@ source "$tools/conda.sh"
 add_on=$cache/cpu
 
 install_add_on() {
-  cat "$tools"/cpu*.yml | cmp --silent - "$add_on/packages" && return
+  cmp --silent "$tools/cpu.yml" "$add_on/packages" && return
   rm -rf "$add_on"
   install_environment "$add_on" "$tools/cpu.yml" "the CPU run-time" "600 MB"
-  install_environment "$add_on/threads" "$tools/cpu_threads.yml" "its thread pool" "80 MB"
-  ln --symbolic --force --relative "$add_on"/threads/lib/libtbb{.so.12,malloc.so.2} "$add_on/lib/intel-ocl-cpu"
-  cat "$tools"/cpu*.yml >"$add_on/packages"
+  cp "$tools/cpu.yml" "$add_on/packages"
 }
 
 locked "$add_on" install_add_on

@@ -45,7 +45,7 @@ choose_host() {
 
 configure() {
   # CMake's cache holds the paths of the compiler and the checkout, and cannot follow them when they change.
-  local origin="$toolchain $checkout" fresh=()
+  local origin="$toolchain $SICKLE_CUDA_ROOT $checkout" fresh=()
   [[ $(cat "$build/origin" 2>/dev/null) == "$origin" ]] || fresh=(--fresh)
   rm -f "$build/origin"
   cmake -S "$checkout" -B "$build" --preset default "${fresh[@]}" \

@@ -19,12 +19,8 @@ build:
 requirements:
   build:
     - dpcpp_linux-64 2025.3.2.*
-    - gxx_linux-64 14.4.*
+    - gxx_linux-64 16.2.*
     - sysroot_linux-64 2.34.*
-    - cuda-nvcc-tools 12.8.*
-    - cuda-nvvm-impl 12.8.*
-    - cuda-cudart-dev_linux-64 12.8.*
-    - cuda-driver-dev_linux-64 12.8.*
     - cmake 4.4.*
     - ninja
     - ccache
@@ -33,6 +29,11 @@ requirements:
     - nlohmann_json 3.12.*
   host:
     - llama.cpp 9222.* cpu*
+    # These refuse to share an environment with GCC 16.
+    - cuda-nvcc-tools 12.8.*
+    - cuda-nvvm-impl 12.8.*
+    - cuda-cudart-dev_linux-64 12.8.*
+    - cuda-driver-dev_linux-64 12.8.*
   run:
     # The CUDA adapter's tables are those of this release.
     - intel-sycl-rt 2025.3.2.*

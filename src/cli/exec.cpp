@@ -1,7 +1,7 @@
 // The commands that set a host up.
 #include <format>
-#include <iostream>
 #include <nlohmann/json.hpp>
+#include <print>
 
 #include "cli/commands.hpp"
 #include "cli/missing.hpp"
@@ -54,8 +54,8 @@ int write_plugin(const HostChoice& choice, const std::filesystem::path& folder, 
     rename(part, copy);
     plugin = copy;
   }
-  std::cout << (json ? nlohmann::ordered_json{{"plugin", plugin}, {"release", host.release}}.dump(2) : plugin.string())
-            << '\n';
+  std::println("{}",
+               json ? nlohmann::ordered_json{{"plugin", plugin}, {"release", host.release}}.dump(2) : plugin.string());
   return 0;
 }
 

@@ -77,7 +77,7 @@ fs::path base_of(const HostChoice& choice) {
 
 bool is_release(std::string_view text) {
   return std::ranges::count(text, '.') == 2 && text.find_first_not_of(".0123456789") == std::string_view::npos &&
-         !text.starts_with('.') && !text.ends_with('.') && text.find("..") == std::string_view::npos;
+         !text.starts_with('.') && !text.ends_with('.') && !text.contains("..");
 }
 
 // Read, not loaded: the host may bring a C library of its own.

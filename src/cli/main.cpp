@@ -1,6 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cstdio>
+#include <iostream>
 #include <span>
 
 #include "cli/commands.hpp"
@@ -12,9 +12,7 @@ namespace {
 // `exec` leaves the small numbers to its command, as env and nice do.
 constexpr int failed = 1, misused = 2, exec_failed = 125;
 
-void log_to_terminal(Level /*level*/, std::string_view line) noexcept {
-  std::fprintf(stderr, "sickle: %.*s\n", static_cast<int>(line.size()), line.data());
-}
+void log_to_terminal(Level /*level*/, std::string_view line) noexcept { std::cerr << "sickle: " << line << '\n'; }
 
 CLI::App* add_host_command(CLI::App& app, const std::string& name, const std::string& purpose, HostChoice& host) {
   CLI::App* command = app.add_subcommand(name, purpose);

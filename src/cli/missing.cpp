@@ -85,7 +85,7 @@ std::optional<Missing> diagnose(const fs::path& root, const fs::path& card, cons
   };
   std::error_code ignored;
   const std::string driver = read_symlink(card / "driver", ignored).filename();
-  if (std::ranges::count(vendor.kernel_drivers, driver) == 0) {
+  if (!std::ranges::contains(vendor.kernel_drivers, driver)) {
     return missing(driver.empty() ? "it has no kernel driver" : std::format("its kernel driver is {}", driver),
                    std::format("Install and load the kernel driver {}.", vendor.kernel_drivers.front()));
   }
@@ -136,7 +136,7 @@ std::vector<Missing> find_missing(const fs::path& root) {
   std::vector<Missing> missing = missing_cards(root);
   if (!Device::all().empty()) return missing;
   const char* selector = std::getenv("ONEAPI_DEVICE_SELECTOR");
-  if (selector && lower_case(selector).find("cpu") != std::string::npos) {
+  if (selector && lower_case(selector).contains("cpu")) {
     missing.push_back({"CPU", "its OpenCL run-time was not found", "Get it with `sickle add-cpu`."});
   } else if (missing.empty()) {
     missing.push_back({"GPU",

@@ -43,8 +43,8 @@ std::string system_compiler() {
   const char* chosen = std::getenv("CXX");
   const std::string name = chosen && *chosen ? chosen : "c++";
   if (const auto compiler = find_program(name)) return *compiler;
-  throw std::runtime_error(std::format(
-      "there is no compiler {} to build the plugin with. Install g++, or set CXX to a C++20 compiler", name));
+  throw std::runtime_error(
+      std::format("there is no compiler {} to build the plugin with. Install GCC 16, or set CXX to its g++", name));
 }
 
 Command compile_command(const Host& host) {
@@ -53,7 +53,7 @@ Command compile_command(const Host& host) {
   std::istringstream(host.release) >> major >> dot >> minor;
   Command command{system_compiler(),
                   "-c",
-                  "-std=c++20",
+                  "-std=c++23",
                   "-O2",
                   "-DNDEBUG",
                   "-fPIC",

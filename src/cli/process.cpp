@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <print>
 #include <sstream>
 #include <system_error>
 
@@ -42,7 +42,7 @@ std::string program_of(const Command& command) { return find_program(command.fro
 }  // namespace
 
 std::optional<std::filesystem::path> find_program(const std::string& name) {
-  if (name.find('/') != std::string::npos) return is_program(name) ? std::optional(name) : std::nullopt;
+  if (name.contains('/')) return is_program(name) ? std::optional(name) : std::nullopt;
   const char* path = std::getenv("PATH");
   std::istringstream folders(path ? path : default_path);
   for (std::string folder; std::getline(folders, folder, ':');)
@@ -74,7 +74,7 @@ Outcome run(const Command& command) {
 int become(const Command& command) {
   execvp(program_of(command).c_str(), words_of(command).data());
   const int error = errno;
-  std::fprintf(stderr, "sickle: cannot run %s: %s\n", command.front().c_str(), std::strerror(error));
+  std::println(stderr, "sickle: cannot run {}: {}", command.front(), std::strerror(error));
   return error == ENOENT ? 127 : 126;
 }
 

@@ -2,8 +2,8 @@
 #include <sys/utsname.h>
 
 #include <format>
-#include <iostream>
 #include <nlohmann/json.hpp>
+#include <print>
 
 #include "cli/commands.hpp"
 #include "cli/families.hpp"
@@ -24,11 +24,12 @@ class Report {
 
   template <class... Values>
   void line(std::format_string<Values...> text, Values&&... values) const {
-    if (!json_) std::cout << std::format(text, std::forward<Values>(values)...) << '\n' << std::flush;
+    if (!json_) std::println(text, std::forward<Values>(values)...);
+    std::fflush(stdout);
   }
 
   int finish(const Json& document, bool succeeded) const {
-    if (json_) std::cout << document.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+    if (json_) std::println("{}", document.dump(2, ' ', false, Json::error_handler_t::replace));
     return succeeded ? 0 : 1;
   }
 

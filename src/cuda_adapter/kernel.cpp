@@ -51,7 +51,7 @@ void create_kernel(Program* program, const char* name, Kernel** created) {
   kernel->program = share(program);
   // An older image has no wait in it, whichever card runs it.
   kernel->waits_for_predecessor = device.architecture.capability >= first_capability_with_overlap &&
-                                  std::string_view(name).find(overlap_marker) != std::string_view::npos;
+                                  std::string_view(name).contains(overlap_marker);
 
   const CurrentDevice current(device);
   driver().cuModuleGetFunction(&kernel->function, program->module.get(), name);

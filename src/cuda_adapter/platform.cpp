@@ -1,6 +1,6 @@
 // The adapter, its one platform, and the search for cards.
-#include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <vector>
 
 #include "cuda_adapter/device.hpp"
@@ -49,7 +49,7 @@ Platform* make_platform() {
       platform->devices.push_back(new Device(platform, card, architecture_for(card)));
     } catch (const Error& error) {
       // SYCL has no way to say why a device is missing.
-      std::fprintf(stderr, "sickle: skipping CUDA device %d: %s\n", card.id, error.what());
+      std::cerr << "sickle: skipping CUDA device " << card.id << ": " << error.what() << '\n';
     }
   }
   return platform;

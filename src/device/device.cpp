@@ -120,7 +120,7 @@ struct Device::State : FoundDevice {
     if (device.get_backend() != peer_backend || other.device.get_backend() != peer_backend) return false;
     if (!settings().peer_copies) return false;
     const std::scoped_lock lock(opening_mutex);
-    if (device == other.device || std::ranges::count(peers, &other) != 0) return true;
+    if (device == other.device || std::ranges::contains(peers, &other)) return true;
     peers.push_back(&other);
     try {
       if (device.ext_oneapi_can_access_peer(other.device)) device.ext_oneapi_enable_peer_access(other.device);

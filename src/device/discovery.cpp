@@ -42,7 +42,7 @@ const Gemm* onemkl() {
 
 bool cpu_is_selected() {
   const char* selector = std::getenv("ONEAPI_DEVICE_SELECTOR");
-  return selector && lower_case(selector).find("cpu") != std::string::npos;
+  return selector && lower_case(selector).contains("cpu");
 }
 
 Interface interface_of(const sycl::device& device) {

@@ -14,7 +14,7 @@ struct Code {
 };
 
 Code code_for(const Listing& device, Targets targets) {
-  const auto is_built = [&](std::string_view target) { return std::ranges::count(targets, target) > 0; };
+  const auto is_built = [&](std::string_view target) { return std::ranges::contains(targets, target); };
   const std::string& architecture = device.architecture;
   if (device.interface == Interface::cuda) {
     if (architecture.empty()) return {};
@@ -35,7 +35,8 @@ std::string obstacle(const Listing& device, Targets targets) {
   if (!takes_spirv(device)) return "";
   if (!device.has_unified_addresses) return "its driver has no unified shared memory";
   if (!device.has_half) return "it has no 16-bit floats";
-  if (std::ranges::count(device.sub_group_sizes, width) == 0) return "it has no sub-groups of " + std::to_string(width);
+  if (!std::ranges::contains(device.sub_group_sizes, static_cast<size_t>(width)))
+    return "it has no sub-groups of " + std::to_string(width);
   return "";
 }
 

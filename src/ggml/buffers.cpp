@@ -1,9 +1,9 @@
 #include "ggml/buffers.hpp"
 
 #include <cstring>
+#include <format>
 
 #include "ggml/host_device.hpp"
-#include "ggml/message.hpp"
 #include "ggml/tensors.hpp"
 
 namespace sickle::plugin {
@@ -94,7 +94,7 @@ ggml_backend_buffer* allocate_pinned(ggml_backend_buffer_type* type, size_t byte
     if (Memory memory = device.core.allocate_pinned(bytes))
       buffer = ggml_backend_buffer_init(type, pinned_buffer_table, new Memory(std::move(memory)), bytes);
     else
-      log(Level::warning, message(device.name, ": cannot pin ", bytes >> 20, " MiB, so transfers will be slower"));
+      log(Level::warning, std::format("{}: cannot pin {} MiB, so transfers will be slower", device.name, bytes >> 20));
   });
   return buffer ? buffer : ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
 }

@@ -1,5 +1,7 @@
 #include "ggml/host_device.hpp"
 
+#include <format>
+
 #include "device/log.hpp"
 #include "device/settings.hpp"
 #include "device/text.hpp"
@@ -7,7 +9,6 @@
 #include "ggml/buffers.hpp"
 #include "ggml/codebooks.hpp"
 #include "ggml/lower.hpp"
-#include "ggml/message.hpp"
 #include "ggml/routine.hpp"
 #include "ggml/split_buffers.hpp"
 #include "ggml/tensors.hpp"
@@ -50,7 +51,7 @@ bool supports(ggml_backend_device* handle, const ggml_tensor* tensor) {
   const auto can_plan = [&] {
     Node node;
     if (lower_node(*tensor, node)) return Engine::supports(node, device.core.info().caps);
-    log(Level::debug, message("refused ", lower_case(ggml_op_desc(tensor)), ": Sickle does not know this op"));
+    log(Level::debug, std::format("refused {}: Sickle does not know this op", lower_case(ggml_op_desc(tensor))));
     return false;
   };
   bool supported = false;
@@ -100,7 +101,7 @@ double mebibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 20); 
 HostDevice::HostDevice(ggml_backend_reg& registry, Device& core, size_t index)
     : ggml_backend_device{device_table, &registry},
       core(core),
-      name(message("SYCL", index)),
+      name(std::format("SYCL{}", index)),
       device_memory{device_memory_table, this},
       pinned_memory{pinned_memory_table, this} {}
 
@@ -122,7 +123,7 @@ void HostDevice::check_weights(ggml_cgraph& graph) {
       const ggml_backend_buffer* buffer = source ? owner_of(*source)->buffer : nullptr;
       if (buffer && buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
           lost_.overlaps({source->data, ggml_nbytes(source)}))
-        throw std::runtime_error(message("the weights '", source->name, "' failed to reach the device"));
+        throw std::runtime_error(std::format("the weights '{}' failed to reach the device", ggml_get_name(source)));
     }
   }
 }
@@ -145,11 +146,12 @@ void HostDevice::report(const std::exception& error) const noexcept {
     std::string cause = error.what();
     if (const auto* shortage = dynamic_cast<const OutOfMemory*>(&error)) {
       const MemoryUse use = core.memory();
-      cause += message(": ", mebibytes(shortage->bytes), " MiB were asked for, and ", mebibytes(use.free), " of ",
-                       mebibytes(use.total), " MiB are free. ",
-                       "Try a smaller context, a smaller quantization, fewer layers on this device or more devices");
+      cause += std::format(
+          ": {:.1f} MiB were asked for, and {:.1f} of {:.1f} MiB are free. "
+          "Try a smaller context, a smaller quantization, fewer layers on this device or more devices",
+          mebibytes(shortage->bytes), mebibytes(use.free), mebibytes(use.total));
     }
-    log(Level::error, message(name, ": ", cause));
+    log(Level::error, std::format("{}: {}", name, cause));
   } catch (const std::exception&) {
     log(Level::error, error.what());
   }

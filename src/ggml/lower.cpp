@@ -1,10 +1,10 @@
 #include "ggml/lower.hpp"
 
 #include <algorithm>
+#include <format>
 #include <stdexcept>
 
 #include "device/text.hpp"
-#include "ggml/message.hpp"
 #include "ggml/tensors.hpp"
 
 namespace sickle::plugin {
@@ -90,7 +90,7 @@ Graph lower_graph(ggml_cgraph& graph, const Flow& flow) {
     lowered_at[position] = static_cast<int>(lowered.size());
     GraphNode& node = lowered.emplace_back();
     if (!lower_node(tensor, node))
-      throw std::runtime_error(message("this ", lower_case(ggml_op_desc(&tensor)), " is not supported"));
+      throw std::runtime_error(std::format("this {} is not supported", lower_case(ggml_op_desc(&tensor))));
     node.escapes = flow.escapes()[position];
     for (int slot = 0; slot < Node::max_inputs; ++slot)
       if (const int producer = flow.producer(position, slot); producer != Flow::outside)

@@ -1,12 +1,12 @@
 #include "ggml/routine.hpp"
 
 #include <algorithm>
+#include <format>
 #include <map>
 #include <stdexcept>
 #include <utility>
 
 #include "ggml/lower.hpp"
-#include "ggml/message.hpp"
 #include "ggml/split_buffers.hpp"
 #include "ggml/tensors.hpp"
 
@@ -113,7 +113,7 @@ std::map<const std::byte*, Shares> split_weights_of(ggml_cgraph& graph, const Ho
   for (const ggml_tensor* node : nodes_of(graph)) {
     if (!computes(*node)) continue;
     if (!suits_its_buffers(*node, main))
-      throw std::runtime_error(message("this ", ggml_op_desc(node), " cannot use a tensor that is split by rows"));
+      throw std::runtime_error(std::format("this {} cannot use a tensor that is split by rows", ggml_op_desc(node)));
     if (is_split(node->src[0])) weights[bytes_of(node->src[0])] = shares_of(*node->src[0]);
   }
   return weights;

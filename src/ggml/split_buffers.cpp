@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <list>
 #include <map>
 #include <numeric>
@@ -9,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "ggml/message.hpp"
 #include "ggml/tensors.hpp"
 
 namespace sickle::plugin {
@@ -47,7 +47,7 @@ class SplitTypes {
   SplitType& request(const SplitType& wanted) {
     const std::scoped_lock lock(mutex_);
     HostDevice* main = &HostDevice::of(wanted.device);
-    const bool starts_model = std::exchange(has_allocated_, false) || std::ranges::count(requested_, main) != 0;
+    const bool starts_model = std::exchange(has_allocated_, false) || std::ranges::contains(requested_, main);
     if (starts_model) requested_.clear();
     requested_.push_back(main);
 
@@ -201,7 +201,7 @@ ggml_backend_buffer_type* split_memory(HostDevice& main, const float* proportion
     const size_t count = proportions ? std::min(ggml_backend_reg_dev_count(main.registry), max_proportions) : 0;
     for (const float proportion : std::span(proportions, count)) {
       if (!std::isfinite(proportion) || proportion < 0)
-        throw std::invalid_argument(message("rows cannot be split in a proportion of ", proportion));
+        throw std::invalid_argument(std::format("rows cannot be split in a proportion of {:.1f}", proportion));
       wanted.proportions.push_back(proportion);
     }
     while (!wanted.proportions.empty() && wanted.proportions.back() == 0) wanted.proportions.pop_back();

@@ -1,9 +1,9 @@
 #include "graph/profile.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <format>
 #include <fstream>
+#include <iostream>
 #include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -58,12 +58,12 @@ class Profile {
     trace_ << "\n]\n";
     std::vector<std::pair<std::string, Work>> rows(totals_.begin(), totals_.end());
     std::ranges::sort(rows, std::greater{}, [](const auto& row) { return row.second.microseconds; });
-    std::fputs("  total ms    calls  us/call  MB/call     GB/s  TFLOP/s  of limit  kernel: step\n", stderr);
+    std::cerr << "  total ms    calls  us/call  MB/call     GB/s  TFLOP/s  of limit  kernel: step\n";
     for (const auto& [name, work] : rows)
-      std::fprintf(stderr, "%10.2f %8.0f %8.2f %8.2f %8.0f %8.1f %8.0f%%  %s\n", work.microseconds / 1e3, work.calls,
-                   work.microseconds / work.calls, work.bytes / work.calls / 1e6, work.bytes / work.microseconds / 1e3,
-                   work.operations / work.microseconds / 1e6, 100 * work.least_microseconds / work.microseconds,
-                   name.c_str());
+      std::println(std::cerr, "{:10.2f} {:8.0f} {:8.2f} {:8.2f} {:8.0f} {:8.1f} {:8.0f}%  {}", work.microseconds / 1e3,
+                   work.calls, work.microseconds / work.calls, work.bytes / work.calls / 1e6,
+                   work.bytes / work.microseconds / 1e3, work.operations / work.microseconds / 1e6,
+                   100 * work.least_microseconds / work.microseconds, name);
   }
 
   void add(Device& device, std::span<const Step> steps, std::span<const Launch> launches, const GraphTimes& times) {

@@ -8,7 +8,7 @@ namespace {
 // With more, the router's product is a kernel that takes no norm.
 constexpr int64_t max_tokens = 8;
 
-bool reads(const GraphNode& node, int producer) { return std::ranges::count(node.producers, producer) != 0; }
+bool reads(const GraphNode& node, int producer) { return std::ranges::contains(node.producers, producer); }
 
 // Whether `experts` is the first of a second run of readers of a weighted norm, whose inputs are still intact.
 bool needs_own_norm(const Graph& graph, int experts) {
@@ -28,7 +28,7 @@ bool needs_own_norm(const Graph& graph, int experts) {
 }  // namespace
 
 Graph with_norms_repeated(Graph graph) {
-  if (std::ranges::count(graph, Op::mul_mat_id, &Node::op) == 0) return graph;
+  if (!std::ranges::contains(graph, Op::mul_mat_id, &Node::op)) return graph;
   Graph result;
   std::vector<int> places(graph.size());  // of each node's latest copy
   const auto append = [&](int index) -> GraphNode& {

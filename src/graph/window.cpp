@@ -14,7 +14,7 @@ bool is_same_memory(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 bool Window::has(Op op) const {
-  return std::ranges::count(std::span(graph_).subspan(first_, end_ - first_), op, &Node::op) != 0;
+  return std::ranges::contains(std::span(graph_).subspan(first_, end_ - first_), op, &Node::op);
 }
 
 const GraphNode* Window::take(Op op, const GraphNode& source, int slot) {
@@ -55,7 +55,7 @@ bool Window::is_covered() const {
   if (next_ != end_ || reads_own_result_) return false;
   for (int index = first_; index < end_; ++index) {
     const bool is_needed = graph_[index].escapes || last_readers_[index] >= end_;
-    if (is_needed && std::ranges::count(writers_, &graph_[index]) == 0) return false;
+    if (is_needed && !std::ranges::contains(writers_, &graph_[index])) return false;
   }
   return std::ranges::none_of(writers_, [&](const GraphNode* writer) {
     const Tensor& output = writer->output;

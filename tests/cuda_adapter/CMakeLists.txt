@@ -13,15 +13,9 @@ target_compile_options(stand_in_driver PRIVATE -O0)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 # The kernels get the project's own device flags, but for the targets.
-set(cuda "${CMAKE_CURRENT_BINARY_DIR}/cuda")
-file(MAKE_DIRECTORY "${cuda}")
-foreach(folder "${SICKLE_TOOLCHAIN}/bin" "${SICKLE_TOOLCHAIN}/nvvm" "${SICKLE_CUDA_INCLUDE}")
-  cmake_path(GET folder FILENAME name)
-  file(CREATE_LINK "${folder}" "${cuda}/${name}" SYMBOLIC)
-endforeach()
 list(JOIN architectures ",nvidia_gpu_" triples)
 set(device_flags -fsycl "-fsycl-targets=spir64,nvidia_gpu_${triples}" ${SICKLE_KERNEL_FLAGS}
-                 -fno-sycl-instrument-device-code "--cuda-path=${cuda}")
+                 -fno-sycl-instrument-device-code "--cuda-path=${SICKLE_CUDA_PATH}")
 set_source_files_properties(adapter_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(cuda_adapter_test adapter_test.cpp)

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
+#include <print>
 #include <set>
 #include <thread>
 
@@ -553,11 +554,11 @@ void report_devices(const char* adapter = MATCHING_ADAPTER) {
       });
       queue.wait();
       const Launch& launch = driver().launches.back();
-      std::fprintf(stderr, "%s %s %s%s", device.get_info<sycl::info::device::backend_version>().c_str(),
-                   device.get_info<sycl::info::device::extensions>().back().c_str(), launch.target.c_str(),
-                   launch.overlaps ? " overlaps" : "");
+      std::print(stderr, "{} {} {}{}", device.get_info<sycl::info::device::backend_version>(),
+                 device.get_info<sycl::info::device::extensions>().back(), launch.target,
+                 launch.overlaps ? " overlaps" : "");
     });
-    std::fprintf(stderr, "%s\n", error.c_str());
+    std::println(stderr, "{}", error);
   }
 }
 
@@ -617,7 +618,7 @@ TEST(Discovery, ABuildWithoutNvidiaCodeLeavesTheDriverAlone) {
   const auto action = [] {
     driver();
     report_devices(IMAGELESS_ADAPTER);
-    std::fprintf(stderr, "%zu calls", driver().calls.size());
+    std::print(stderr, "{} calls", driver().calls.size());
   };
   expect_process(action, testing::Eq("0 calls"));
 }
@@ -627,7 +628,7 @@ TEST(Discovery, ListingDevicesMakesNoContext) {
     driver();
     open_library(MATCHING_ADAPTER);
     for (const sycl::device& device : gpus())
-      std::fprintf(stderr, "%d ", device.has(sycl::aspect::ext_intel_free_memory));
+      std::print(stderr, "{:d} ", device.has(sycl::aspect::ext_intel_free_memory));
     for (int time = 0; time < 2; ++time) make_queue(gpus()[1]);
     std::fputs(testing::PrintToString(driver().retained_devices).c_str(), stderr);
   };
@@ -671,7 +672,7 @@ TEST(Exit, IsCleanAfterAnEventOrdersWorkAcrossContexts) {
     int result = 0;
     append_digit(first, value, 5);
     make_queue(gpus()[1]).memcpy(&result, value, sizeof result, first.ext_oneapi_submit_barrier()).wait();
-    std::fprintf(stderr, "%d", result);
+    std::print(stderr, "{}", result);
   };
   expect_process(action, testing::Eq("5"));
 }

@@ -243,7 +243,7 @@ std::string_view fat_binary(const void* image) {
 // Read from the PTX's text, so that it is a second opinion on the adapter's reading of the header.
 std::string ptx_target(std::string_view image) {
   constexpr std::string_view directive = ".target ";
-  require(image.find(directive) != std::string_view::npos, "the image has PTX");
+  require(image.contains(directive), "the image has PTX");
   image.remove_prefix(image.find(directive) + directive.size());
   return std::string(image.substr(0, image.find_first_not_of("sm_0123456789a")));
 }
@@ -461,7 +461,7 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return call([&] {
-    require(own(module).image.find(name) != std::string_view::npos, "the image has the kernel");
+    require(own(module).image.contains(name), "the image has the kernel");
     *function = &module->functions.emplace_back(CUfunc_st{module, name});
   });
 }

@@ -75,9 +75,8 @@ class Install(unittest.TestCase):
         elsewhere = r"libggml-base|libstdc\+\+|libgcc_s|libc|libm|libdl|librt|libpthread"
         for file in [self.bundle / "sickle", *self.bundle.glob("*.so*")]:
             with self.subTest(file.name):
-                facts = run("x86_64-conda-linux-gnu-readelf", "--dynamic", "--version-info", file).stdout
+                facts = run("x86_64-conda-linux-gnu-readelf", "--dynamic", file).stdout
                 self.assertNotRegex(facts, r"PATH.*[\[:]/", "a fixed folder")
-                self.assertNotRegex(facts, r"GLIBCXX_3\.4\.3[1-9]|CXXABI_1\.3\.1[4-9]", "newer than GCC 12's")
                 for line in run("ldd", file).stdout.splitlines():
                     if "=>" in line and str(self.bundle) not in line:
                         self.assertRegex(line, rf"^\s({elsewhere})\.so")

@@ -3,8 +3,8 @@
 #include <ggml-sycl.h>
 
 #include <array>
-#include <cstdio>
 #include <cstdlib>
+#include <print>
 #include <string_view>
 
 #define CHECK(condition) check(condition, #condition)
@@ -13,7 +13,7 @@ namespace {
 
 void check(bool holds, const char* condition) {
   if (holds) return;
-  std::fprintf(stderr, "Failed: %s\n", condition);
+  std::println(stderr, "Failed: {}", condition);
   std::exit(EXIT_FAILURE);
 }
 

@@ -72,7 +72,7 @@ ggml_tensor* Builder::compute(ggml_tensor* tensor) {
 ggml_tensor* Builder::output(ggml_tensor* tensor) {
   ggml_set_output(tensor);
   if (tensor->view_src) ggml_set_output(tensor->view_src);
-  if (std::ranges::count(outputs_, tensor) == 0) outputs_.push_back(tensor);
+  if (!std::ranges::contains(outputs_, tensor)) outputs_.push_back(tensor);
   return compute(tensor);
 }
 

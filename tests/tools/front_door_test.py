@@ -12,7 +12,7 @@ INSTALLERS = ["micromamba", "mamba", "conda"]
 
 # Called as: INSTALLER env create --prefix FOLDER --file FILE
 INSTALLER = """
-mkdir "$4" && echo install >>"$CALLS" && touch "$HOME/record"
+mkdir "$4" && echo "install ${6##*/}" >>"$CALLS" && touch "$HOME/record"
 sleep 0.2
 exit "${INSTALLER_STATUS:-0}"
 """
@@ -74,7 +74,7 @@ class FrontDoor(unittest.TestCase):
         return arguments[arguments.index(name) + 1]
 
     def installations(self) -> int:
-        return self.calls.read_text().splitlines().count("install")
+        return self.calls.read_text().splitlines().count("install environment.yml")
 
     def test_settings_stay_text(self) -> None:
         prompt = """It's "$5", $(shell touch made) `touch made` ${HOME} \\n # 100%; é\nand more"""

@@ -1,5 +1,5 @@
 # A program that links the installed plugin.
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 4.4)
 project(Program CXX)
 
 find_package(ggml REQUIRED)
