@@ -15,6 +15,11 @@ shellcheck --external-sources cmake/*.sh packaging/*/*.sh tools/*.sh .ci/run
 say "clang-tidy"
 choose_targets spir64
 locked "$build" configure
-# icpx reads the toolchain's folders from a file that clang-tidy does not know of.
-read -ra compiler_flags <"$ICPXCFG" || true
-run-clang-tidy -p "$build" -quiet -j "$(nproc)" "${compiler_flags[@]/#/-extra-arg=}" "${FILES:-.}"
+linter=$(environment_folder lint "$checkout/tools/lint.yml")
+locked "$linter" install_environment "$linter" "$checkout/tools/lint.yml" clang-tidy "700 MB"
+# It knows neither icpx's options nor the folders that icpx reads from a file, and takes kernels for host code.
+mkdir -p "$build/lint"
+sed -E 's/ -f(no-)?sycl\S*| -fp-model=\S+//g' "$build/compile_commands.json" >"$build/lint/compile_commands.json"
+read -ra flags <"$ICPXCFG" || true
+flags+=(-w "-isystem$toolchain/include")
+PATH=$linter/bin:$PATH run-clang-tidy -p "$build/lint" -quiet -j "$(nproc)" "${flags[@]/#/-extra-arg=}" "${FILES:-.}"

@@ -20,7 +20,7 @@ static_assert(is_between(series_of(0, 9), series_of(0, 24)) || is_between(series
 // recognized by the public name that came with it.
 #define SICKLE_COMPILES(...)                                                                           \
   []<class Tensor, class Flags>(Tensor*, Flags) { return requires(Tensor* tensor) { __VA_ARGS__; }; }( \
-      static_cast<ggml_tensor*>(nullptr), ggml_tensor_flag{})
+      static_cast<ggml_tensor*>(nullptr), GGML_TENSOR_FLAG_INPUT)
 
 constexpr bool has_compute_flag = SICKLE_COMPILES(Flags::GGML_TENSOR_FLAG_COMPUTE);
 constexpr bool has_row_transfers = SICKLE_COMPILES(ggml_backend_tensor_set_2d(tensor, nullptr, 0, 0, 0, 0, 0));

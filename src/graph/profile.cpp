@@ -60,10 +60,10 @@ class Profile {
     std::ranges::sort(rows, std::greater{}, [](const auto& row) { return row.second.microseconds; });
     std::cerr << "  total ms    calls  us/call  MB/call     GB/s  TFLOP/s  of limit  kernel: step\n";
     for (const auto& [name, work] : rows)
-      std::println(std::cerr, "{:10.2f} {:8.0f} {:8.2f} {:8.2f} {:8.0f} {:8.1f} {:8.0f}%  {}", work.microseconds / 1e3,
-                   work.calls, work.microseconds / work.calls, work.bytes / work.calls / 1e6,
-                   work.bytes / work.microseconds / 1e3, work.operations / work.microseconds / 1e6,
-                   100 * work.least_microseconds / work.microseconds, name);
+      std::cerr << std::format(
+          "{:10.2f} {:8.0f} {:8.2f} {:8.2f} {:8.0f} {:8.1f} {:8.0f}%  {}\n", work.microseconds / 1e3, work.calls,
+          work.microseconds / work.calls, work.bytes / work.calls / 1e6, work.bytes / work.microseconds / 1e3,
+          work.operations / work.microseconds / 1e6, 100 * work.least_microseconds / work.microseconds, name);
   }
 
   void add(Device& device, std::span<const Step> steps, std::span<const Launch> launches, const GraphTimes& times) {

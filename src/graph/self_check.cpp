@@ -55,7 +55,7 @@ class Samples {
   }
 
   Device& device_;
-  std::minstd_rand random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the check must repeat
+  std::minstd_rand random_;
   std::vector<std::shared_ptr<std::byte>> memory_;
 };
 

@@ -174,7 +174,7 @@ TEST_F(Memory, IsCopiedThroughPinnedMemoryAndBothCards) {
   for (int time = 0; time < 2; ++time) gpus()[1].ext_oneapi_enable_peer_access(gpus()[0]);
 
   std::vector<int> sent(1000);
-  std::iota(sent.begin(), sent.end(), 1);
+  std::ranges::iota(sent, 1);
   std::vector<int> received(sent.size());
   const size_t bytes = sent.size() * sizeof(int);
   void* const pinned = sycl::malloc_host(bytes, first);

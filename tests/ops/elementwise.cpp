@@ -23,7 +23,7 @@ struct Unary {
   double low = -6, high = 6;
 };
 
-const Unary unary_ops[] = {
+constexpr Unary unary_ops[] = {
     {ggml_abs, std::fabs},
     {ggml_sgn, [](double x) { return x == 0 ? 0 : std::copysign(1., x); }},
     {ggml_neg, [](double x) { return -x; }},

@@ -41,7 +41,7 @@ Values softmax_of(Values row) {
 // Equal values keep the order of their columns.
 Values columns_in_order(const Values& row, bool descending, size_t count) {
   std::vector<size_t> columns(row.size());
-  std::iota(columns.begin(), columns.end(), 0);
+  std::ranges::iota(columns, 0);
   std::ranges::stable_sort(columns, {}, [&](size_t i) { return descending ? -row[i] : row[i]; });
   return {columns.begin(), columns.begin() + static_cast<ptrdiff_t>(count)};
 }

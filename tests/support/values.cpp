@@ -105,7 +105,7 @@ Fill distinct_indices(int64_t limit) {
   return [=](const Shape& shape, Random& random) {
     if (shape[0] > limit) throw std::invalid_argument("a row is longer than there are indices");
     Values indices(limit);
-    std::iota(indices.begin(), indices.end(), 0);
+    std::ranges::iota(indices, 0);
     Values values;
     while (std::ssize(values) < shape.elements()) {
       std::ranges::shuffle(indices, random);

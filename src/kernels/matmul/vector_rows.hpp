@@ -67,6 +67,7 @@ class VectorRows : public RowPairs {
     return {index * each + sycl::min(index, more), (index + 1) * each + sycl::min(index + 1, more)};
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): evenly_from() gives rows that the other suits
   [[nodiscard]] SICKLE_INLINE const std::byte* row(int pair, int side) const {
     if (gated) return weights + pair * pair_stride + side * partner_offset;
     return weights + index(pair, side) * partner_offset;
