@@ -91,7 +91,12 @@ list(JOIN flags [[" "]] group)
 target_compile_options(sickle_sycl INTERFACE "SHELL:\"${group}\"")
 target_link_options(sickle_sycl INTERFACE "SHELL:\"${group}\"")
 # The compiler spins while it waits for a kernel's code, which costs as much as the work if it has only one at a time.
-set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags} -fsycl-max-parallel-link-jobs=4)
+# It complains of more jobs than cores.
+cmake_host_system_information(RESULT link_jobs QUERY NUMBER_OF_LOGICAL_CORES)
+if(link_jobs GREATER 4)
+  set(link_jobs 4)
+endif()
+set(SICKLE_DEVICE_LINK_FLAGS ${flags} ${device_link_flags} -fsycl-max-parallel-link-jobs=${link_jobs})
 
 # Adds the object library `name`, of one file, to a target, with the machine code that the remaining flags ask for.
 function(sickle_add_device_code target name)
