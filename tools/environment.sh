@@ -16,4 +16,4 @@ locked "$SICKLE_CUDA_ROOT" install_environment "$SICKLE_CUDA_ROOT" "$checkout/to
 export CONDA_PREFIX=$toolchain SICKLE_CUDA_ROOT
 export PATH=$toolchain/bin:$toolchain/bin/compiler:$SICKLE_CUDA_ROOT/bin:$PATH
 export ICPXCFG=$toolchain/bin/x86_64-conda-linux-gnu-icpx.cfg
-export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$checkout CCACHE_NOHASHDIR=1
+export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$checkout CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=locale

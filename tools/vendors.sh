@@ -23,7 +23,7 @@ check_intel_kernels() {
 }
 
 check_gpu_targets() {
-  choose_targets "acm_g10 bmg_g21 lnl_m gfx90a sm_75"
+  choose_targets "acm_g10 bmg_g21 gfx90a sm_75 sm_80"
   build+=-hot
   compile_hot_kernels
   if has_intel_target; then check_intel_kernels; fi
