@@ -11,7 +11,7 @@
 
 #include "cli/process.hpp"
 #include "device/device.hpp"
-#include "device/text.hpp"
+#include "device/settings.hpp"
 
 namespace sickle::cli {
 namespace {
@@ -136,7 +136,7 @@ std::vector<Missing> find_missing(const fs::path& root) {
   std::vector<Missing> missing = missing_cards(root);
   if (!Device::all().empty()) return missing;
   const char* selector = std::getenv("ONEAPI_DEVICE_SELECTOR");
-  if (selector && lower_case(selector).contains("cpu")) {
+  if (settings().offers_cpu) {
     missing.push_back({"CPU", "its OpenCL run-time was not found", "Get it with `sickle add-cpu`."});
   } else if (missing.empty()) {
     missing.push_back({"GPU",

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <format>
 #include <map>
@@ -38,11 +37,6 @@ const Gemm* onemkl() {
   static void* const module =
       open_library(core_folder() / "libsickle_onemkl.so", settings().onemkl ? Level::warning : Level::debug);
   return module ? static_cast<const Gemm*>(dlsym(module, Gemm::symbol)) : nullptr;
-}
-
-bool cpu_is_selected() {
-  const char* selector = std::getenv("ONEAPI_DEVICE_SELECTOR");
-  return selector && lower_case(selector).contains("cpu");
 }
 
 Interface interface_of(const sycl::device& device) {
@@ -146,9 +140,9 @@ std::vector<FoundDevice> find_devices() {
   // SYCL's run-time takes a library that is already loaded in place of the one that it would look for.
   open_library(core_folder() / "libur_adapter_cuda.so.0");
   // What `sickle add-cpu` installs has an OpenCL loader of its own, which lists the CPU.
-  if (cpu_is_selected()) open_library(cache_folder() / "cpu/lib/libOpenCL.so.1");
+  if (settings().offers_cpu) open_library(cache_folder() / "cpu/lib/libOpenCL.so.1");
   auto devices = sycl::device::get_devices();
-  std::erase_if(devices, [](const sycl::device& one) { return one.is_cpu() ? !cpu_is_selected() : !one.is_gpu(); });
+  std::erase_if(devices, [](const sycl::device& one) { return one.is_cpu() ? !settings().offers_cpu : !one.is_gpu(); });
   std::vector<Listing> listings(devices.size());
   std::ranges::transform(devices, listings.begin(), listing_of);
 

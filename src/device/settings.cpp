@@ -46,10 +46,16 @@ std::string_view into(std::string_view text, Settings& all) {
   return parse(text, all.*field);
 }
 
+std::string_view read_selector(std::string_view text, Settings& all) {
+  all.offers_cpu = lower_case(text).contains("cpu");
+  return "";
+}
+
 constexpr Setting table[] = {
     {"ONEAPI_DEVICE_SELECTOR", "every GPU",
      "SYCL's own filter, such as `cuda:0` or `level_zero:gpu`. The CPU is offered only if this names it, as in "
-     "`opencl:cpu`."},
+     "`opencl:cpu`.",
+     read_selector},
     {"GGML_SYCL_DEBUG", "off",
      "Adds debug lines to the host's log, among them each graph's plan: what was fused, and into which kernels.",
      into<&Settings::debug>},

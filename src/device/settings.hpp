@@ -11,6 +11,7 @@ namespace sickle {
 
 // What the environment sets. The table in settings.cpp describes each.
 struct Settings {
+  bool offers_cpu = false;
   bool debug = false;
   bool exclusive = false;
   bool no_pinned = false;
