@@ -146,31 +146,40 @@ void select_in_tiles(Plan& plan, const Ranking& ranking, int64_t rows, int tile,
   with_views(ranking.values.shape, launch_on, &ranking.values);
 }
 
-// Merges neighbouring lists: a key's new place is its old one plus the keys before it in the other list.
+// Merges each `ways` neighbouring lists: a key's new place is its old one plus the keys before it in the others.
+// Its searches in those go step by step together, so that their loads overlap.
+template <int ways>
 void merge_lists(Plan& plan, std::string_view name, int64_t rows, const Lists& from, const Lists& to) {
-  const Indexer indexer({from.length, 2, to.count, rows});
-  for_each(plan, name, from.length * 2 * to.count * rows, [=](int64_t i) {
+  const Indexer indexer({from.length, ways, to.count, rows});
+  const auto length = static_cast<int>(from.length), longest_step = static_cast<int>(std::bit_floor<uint32_t>(length));
+  for_each(plan, name, from.length * ways * to.count * rows, [=](int64_t i) {
     const Coordinates at = indexer.element(i);
-    const auto key_at = [&](int64_t side, int64_t place) {
-      return 2 * at.i2 + side < from.count ? from.list(at.i3, 2 * at.i2 + side)[place] : past_all_keys;
+    const Key* lists = from.list(at.i3, ways * at.i2);
+    const auto sides = static_cast<int>(from.count - ways * at.i2), own_side = static_cast<int>(at.i1);
+    const auto key_at = [&](int side, int place) {
+      return side < sides ? lists[side * length + place] : past_all_keys;
     };
-    const Key key = key_at(at.i1, at.i0);
-    int64_t before = 0;
-    for (int64_t end = from.length; before < end;) {
-      const int64_t middle = (before + end) / 2;
-      const Key other = key_at(1 - at.i1, middle);
-      if (other < key || (other == key && at.i1 == 1))  // padding ties, and the first list's goes first
-        before = middle + 1;
-      else
-        end = middle;
+    const Key key = key_at(own_side, static_cast<int>(at.i0));
+    int before[ways - 1]{};
+    for (int step = longest_step; step > 0; step /= 2) {
+#pragma unroll
+      for (int other = 0; other < ways - 1; ++other) {
+        const bool is_earlier = other < own_side;  // its padding goes first
+        const int count = sycl::min(before[other] + step, length);
+        const Key last = key_at(other + !is_earlier, count - 1);
+        if (last < key || (last == key && is_earlier)) before[other] = count;
+      }
     }
-    to.put(at.i3, at.i2, at.i0 + before, key);
+    int64_t place = at.i0;
+    for (const int count : before) place += count;
+    to.put(at.i3, at.i2, place, key);
   });
 }
 
 // Ranks tiles of each row and merges them, dropping at each stage what can no longer be among the wanted.
 bool plan_ranking(Plan& plan, const Ranking& ranking) {
   constexpr int64_t max_passes = 16, sorted_tile = 2048, held_tile = Team::max_size * Team::held_runs * long_run;
+  constexpr int64_t keys_per_unit = 2048;
   const int64_t width = ranking.values.shape[0];
   const int64_t wanted = ranking.columns.shape[0];
   if (!is_float(ranking.values.type) || ranking.columns.type != Type::i32) return false;
@@ -179,14 +188,18 @@ bool plan_ranking(Plan& plan, const Ranking& ranking) {
   const auto tile = static_cast<int>(selects ? std::min(width, (wanted == 1 ? 4 : 1) * held_tile)
                                              : std::min<int64_t>(std::bit_ceil<uint64_t>(width), sorted_tile));
   const auto rank_tiles = wanted == 1 ? select_in_tiles<true> : selects ? select_in_tiles<false> : sort_tiles;
+  // While the device has room for all keys at once, a stage takes as long however many lists it merges.
+  const int64_t rows = ranking.values.rows();
+  const auto ways_after = [&](const Lists& stage) {
+    return stage.count > 2 && rows * stage.count * stage.length <= keys_per_unit * plan.caps().compute_units ? 4 : 2;
+  };
   std::vector<Lists> stages;
   int64_t keys_per_row = 1;
-  for (int64_t covered = tile; stages.empty() || stages.back().count > 1; covered *= 2) {
+  for (int64_t covered = tile; stages.empty() || stages.back().count > 1; covered *= ways_after(stages.back())) {
     const Lists& stage = stages.emplace_back(nullptr, ceil_div(width, covered), std::min(covered, wanted), 0,
                                              ranking.order, ranking.columns, Indexer(ranking.values.shape));
     if (stage.count > 1) keys_per_row = std::max(keys_per_row, stage.count * stage.length);
   }
-  const int64_t rows = ranking.values.rows();
   const int64_t batch = std::clamp<int64_t>(Plan::scratch_budget / (2 * keys_per_row * sizeof(Key)), 1, rows);
   for (size_t s = 0; s + 1 < stages.size(); ++s)
     stages[s].keys = s < 2 ? plan.scratch<Key>(batch * keys_per_row) : stages[s - 2].keys;
@@ -194,7 +207,10 @@ bool plan_ranking(Plan& plan, const Ranking& ranking) {
     const int64_t count = std::min(batch, rows - first);
     for (Lists& stage : stages) stage.first_row = first;
     rank_tiles(plan, ranking, count, tile, stages[0]);
-    for (size_t s = 1; s < stages.size(); ++s) merge_lists(plan, ranking.name, count, stages[s - 1], stages[s]);
+    for (size_t s = 1; s < stages.size(); ++s) {
+      const auto merge = ways_after(stages[s - 1]) == 4 ? merge_lists<4> : merge_lists<2>;
+      merge(plan, ranking.name, count, stages[s - 1], stages[s]);
+    }
   }
   return true;
 }
