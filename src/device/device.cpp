@@ -294,7 +294,13 @@ std::shared_ptr<Recording> Device::record(const std::function<void(Queue&)>& lau
     throw;
   }
   graph.end_recording();
-  return {new Recording{graph.finalize()},
+  // The run-time does not lock a kernel while it sets its arguments for a graph, and only our own adapter allows for
+  // that.
+  std::unique_lock no_launches(state_->queue_mutex, std::defer_lock);
+  if (state_->device.get_backend() != sycl::backend::ext_oneapi_cuda) no_launches.lock();
+  auto recording = std::make_unique<Recording>(graph.finalize());
+  no_launches = {};
+  return {recording.release(),
           [this](const Recording* recording) { state_->release_when_idle(*this, [=] { delete recording; }); }};
 } catch (const sycl::exception& error) {
   log(Level::warning, std::format("a graph will run without replay: {}", error.what()));

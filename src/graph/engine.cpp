@@ -6,6 +6,7 @@
 #include "device/log.hpp"
 #include "device/settings.hpp"
 #include "graph/profile.hpp"
+#include "graph/recorder.hpp"
 #include "graph/repeat_norms.hpp"
 #include "graph/self_check.hpp"
 #include "graph/steps.hpp"
@@ -20,6 +21,7 @@ struct Program {
   std::vector<Launch> launches;
   int scratch_moves = -1;                      // the engine's count when this was planned
   bool has_run = false, was_recorded = false;  // or that was tried, since it was planned
+  Recorder recorder;
   std::shared_ptr<Recording> recording;
   std::shared_ptr<std::byte> start_times;  // when profiling a device that has a clock
 };
@@ -31,10 +33,6 @@ std::shared_ptr<std::byte> allocate_or_throw(Device& device, size_t bytes) {
 }
 
 namespace {
-
-void enqueue_all(Queue& queue, std::span<const Launch> launches, uint64_t* start_times) {
-  for (const Launch& launch : launches) launch.enqueue(queue, start_times ? start_times++ : nullptr);
-}
 
 void log_plan(const Program& program) {
   log(Level::debug, std::format("plan: {} nodes in {} launches", program.graph.size(), program.launches.size()));
@@ -126,10 +124,9 @@ void Engine::enqueue(Program& program, size_t launched) {
     return;
   }
   launch(program.launches, launched, start_times);
-  // Recording takes milliseconds, which pass unnoticed while the device works.
   if (std::exchange(program.has_run, true) && !std::exchange(program.was_recorded, true) &&
       program.launches.size() > 1 && std::ranges::all_of(program.launches, &Launch::can_be_recorded))
-    program.recording = device_.record([&](Queue& queue) { enqueue_all(queue, program.launches, start_times); });
+    program.recorder.start(device_, program.launches, start_times);
 }
 
 // Kernels note their own start where they can, so that a profile shows overlapped launches as they really run.
@@ -156,6 +153,10 @@ void Engine::run(Program& program) {
   const auto called = ProfileClock::now();
   const std::scoped_lock lock(mutex_);
   const size_t launched = program.scratch_moves == scratch_moves_ ? 0 : plan(program, !is_profiled_);
+  if (auto recording = program.recorder.collect()) {
+    program.recording = std::move(recording);
+    if (settings().debug) log(Level::debug, std::format("replaying {} launches from now on", program.launches.size()));
+  }
   if (is_profiled_)
     run_profiled(program, called);
   else

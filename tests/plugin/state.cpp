@@ -213,6 +213,28 @@ TEST(Threads, ShareADeviceAndItsWeightsFromTheirFirstUse) {
   });
 }
 
+// Its steps share a kernel, whose arguments both threads set.
+TEST(Threads, RecordALongGraphWhileItGoesOnRunning) {
+  in_new_process({{"GGML_SYCL_DEBUG", "1"}}, [] {
+    constexpr int steps = 200;
+    const auto count_up = [](Builder& g) {
+      ggml_tensor* x = g.tensor(GGML_TYPE_F32, {4}, repeating({0}));
+      for (int step = 1; step <= steps; ++step) x = ggml_scale_bias_inplace(g, x, 1, static_cast<float>(step));
+      return x;
+    };
+    PlacedGraph graph(count_up, 1);
+    graph.place(shared_backend());
+    const CapturedLog log;
+    const auto expect_the_sum = [&] {
+      graph.fill_leaves(1);
+      EXPECT_EQ(graph.run().front(), Values(4, steps * (steps + 1.) / 2));
+    };
+    for (int run = 0; run < 100'000 && !log.text.contains("replaying"); ++run) expect_the_sum();
+    EXPECT_TRUE(log.text.contains("replaying 200 launches"));
+    expect_the_sum();
+  });
+}
+
 TEST(Threads, CopyBetweenTwoDevicesInBothDirections) {
   in_new_process({{"SICKLE_VIRTUAL_DEVICES", "2"}}, [] {
     const auto work = [](size_t source) {

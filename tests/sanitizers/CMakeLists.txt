@@ -44,8 +44,8 @@ endfunction()
 find_package(nlohmann_json REQUIRED)
 add_custom_target(sanitizers_tests)
 add_dependencies(sanitizers_tests sickle_tests cuda_adapter_test)
-set(threaded device/bounce_buffer.cpp device/crew.cpp device/device.cpp graph/engine.cpp ggml/backend.cpp
-             ggml/buffers.cpp ggml/host_device.cpp ggml/registry.cpp)
+set(threaded device/bounce_buffer.cpp device/crew.cpp device/device.cpp graph/engine.cpp graph/recorder.cpp
+             ggml/backend.cpp ggml/buffers.cpp ggml/host_device.cpp ggml/registry.cpp)
 
 add_sanitized_plugin(address_plugin address,undefined ${threaded} device/settings.cpp ggml/*.cpp graph/*.cpp kernels/plan.cpp)
 set(plugin GGML_BACKEND_PATH=$<TARGET_FILE:address_plugin>)
