@@ -29,7 +29,7 @@ struct FormatList {
 
 #ifdef SICKLE_FEW_FORMATS  // for builds that only check that a target compiles
 using QuantizedCacheFormats = FormatList<Q8_0>;
-using QuantizedFormats = QuantizedCacheFormats::With<Q4_K>;
+using QuantizedFormats = QuantizedCacheFormats::With<Q4_K, Q6_K>;
 #else
 // Q8_0 and the 4- and 5-bit block formats are what hosts offer for the KV cache.
 using QuantizedCacheFormats = FormatList<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL>;

@@ -99,12 +99,12 @@ class StepDecoder {
  private:
   SICKLE_INLINE SlicePairs slice_of(const std::byte* row, int side, int step) {
     if constexpr (Quantized<F>) {
-      // Neighbouring slices are unpacked together, since they share scales and often bytes.
+      // Neighbouring slices are unpacked together, since they share scales and often bytes. Intel's cards have no
+      // registers to spare for the second.
+      constexpr bool together = !SICKLE_XMX || F::pairs_share_scale;
       Slice(&both)[2] = slices_[side];
-      if (step % 2 == 0) {
-        both[0] = unpack_run<F>(row, lane_, step, codebooks_);
-        both[1] = unpack_run<F>(row, lane_, step + 1, codebooks_);
-      }
+      if (step % 2 == 0 || !together) both[step % 2] = unpack_run<F>(row, lane_, step, codebooks_);
+      if (step % 2 == 0 && together) both[1] = unpack_run<F>(row, lane_, step + 1, codebooks_);
       // ggml rounds the input of small blocks finely, and this product must be no coarser. MXFP4's scales need no
       // rounding.
       constexpr Scales precision = F::block_size == 32 && F::type != Type::mxfp4 ? Scales::exact : Scales::rounded;
