@@ -172,6 +172,17 @@ TEST(LargeFloatProduct, TransposesAnOuterProductInParts) {
         eleven_bits));
 }
 
+// Attention's gradients, whose heads share the first input. The last has too many columns to be transposed at once.
+TEST(LargeFloatProduct, TakesABatchOfOuterProducts) {
+  for (const Shape& shape : {Shape{300, 64, 260}, Shape{140, 300, 132}, Shape{130, 1100, 520}})
+    EXPECT_TRUE(matches_cpu(
+        [&](Builder& g) {
+          ggml_tensor* first = g.tensor(GGML_TYPE_F32, {shape[0], shape[2], 2, 2});
+          return ggml_out_prod(g, first, g.tensor(GGML_TYPE_F32, {shape[1], shape[2], 4, 2}));
+        },
+        eleven_bits));
+}
+
 TEST(LargeFloatProduct, AddsAnOuterProductToAGradient) {
   for (const auto add : {ggml_add, ggml_add_inplace})
     for (const Shape& shape : {Shape{520, 8, 16400}, Shape{512, 140, 520}})

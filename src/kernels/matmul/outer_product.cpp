@@ -30,13 +30,12 @@ int64_t share_of(const Tensor& matrix, int dimension, int64_t bytes) {
   return round_up(ceil_div(matrix.shape[dimension], parts), tile);
 }
 
-// Only a cut through the depth or between columns leaves the output dense. Later parts of the depth add to it.
+// Only a cut through the depth, or between the columns of a single matrix, leaves the output dense as a product needs
+// it. Later parts of the depth add to it.
 bool plan_on_matrix_units(Plan& plan, const Tensor& weights, const Tensor& input, const Tensor& output,
                           const std::optional<Tensor>& addend) {
   if (addend && addend->shape != output.shape) return false;
-  if (!are_f32(weights, input, output) || output.rows() != output.shape[1] ||
-      !pays_to_round(weights, output, plan.caps()))
-    return false;
+  if (!are_f32(weights, input, output) || !pays_to_round(weights, output, plan.caps())) return false;
   const int64_t depth_step = share_of(weights, 0, Plan::scratch_budget / 2);
   const auto multiply_part = [&](int64_t first) {
     const std::optional<Tensor> rows = with_dense_rows(plan, part_of(weights, 0, first, depth_step));
