@@ -1,6 +1,7 @@
 // No result may depend on what ran before, or on what runs beside it.
 #include <barrier>
 #include <cmath>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -15,6 +16,32 @@ constexpr double product_error = 5e-4;
 TEST(State, WeightsAndProductsStayAsTheyWere) {
   for (const auto type : {GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K})
     expect_unchanging_weights(type);
+}
+
+// With the same bytes and the same kernels, a product keeps its speed too.
+TEST(State, AProductKeepsItsKernelsWhateverRanBefore) {
+  in_new_process({{"GGML_SYCL_DEBUG", "1"}}, [] {
+    PlacedGraph graph(
+        [](Builder& g) {
+          ggml_tensor* weights = g.tensor(GGML_TYPE_Q4_0, {256, 48});
+          for (const int tokens : {512, 1, 4})
+            g.output(ggml_mul_mat(g, weights, g.tensor(GGML_TYPE_F32, {256, tokens})));
+          return nullptr;
+        },
+        1);
+    graph.place(shared_backend());
+    graph.fill_leaves(1);
+    const auto plan_of = [&](int output) {
+      const CapturedLog log;
+      replayed(graph.outputs()[output], new_backend().get());  // a new backend plans it anew
+      return log.text.substr(log.text.rfind("plan: 1 nodes"));
+    };
+    std::map<int, std::string> first_plans;
+    for (const int output : {1, 0, 1, 0, 2, 0, 1, 2}) {
+      const std::string plan = plan_of(output);
+      EXPECT_EQ(plan, first_plans.try_emplace(output, plan).first->second);
+    }
+  });
 }
 
 TEST(State, EachAttentionOpKeepsItsOwnScale) {
