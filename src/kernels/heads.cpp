@@ -71,14 +71,9 @@ struct HeadsInRegisters : Chains {
     predecessor.wait(item);
     admit_successor();
     // With a copy of the code for each chain, its fields stay among the kernel's arguments and cost no registers.
-    // But SPIR-V is compiled at its first launch, which would take half a second longer.
-    if constexpr (SICKLE_GPU_ONLY) {
 #pragma unroll
-      for (int i = 0; i < HeadChain::max_chains; ++i)
-        if (i == index_of(item)) process(item, chains[i]);
-    } else {
-      process(item, choose(chains, index_of(item)));
-    }
+    for (int i = 0; i < HeadChain::max_chains; ++i)
+      if (i == index_of(item)) process(item, chains[i]);
   }
 
   SICKLE_INLINE void process(const Item& item, const Chain& chain) const {
@@ -139,6 +134,13 @@ struct HeadsInRegisters : Chains {
         store(to + starts[side] * sizeof(uint16_t),
               Words<2>{make_pair<Operand::f16>(four[0], four[1]), make_pair<Operand::f16>(four[2], four[3])});
     }
+  }
+};
+
+// The CPU device compiles its kernels in every process, and those copies would add a second to the first token.
+struct HeadsOnCpu : HeadsInRegisters {
+  SICKLE_INLINE void operator()(const Item& item) const {
+    if (!SICKLE_GPU_ONLY) process(item, chains[index_of(item)]);
   }
 };
 
@@ -268,7 +270,11 @@ bool plan_in_registers(Plan& plan, Chains all, int head_size) {
   // this kernel holds one place on every multiprocessor, with idle work-groups and unused local memory.
   const bool admits_early = caps.overlaps_launches && grid.groups < caps.compute_units;
   if (admits_early) grid = {caps.compute_units, grid.group_size, caps.local_memory * 2 / 5};
-  launch<bounds>(plan, "heads", grid, HeadsInRegisters{all, team_bits, admits_early});
+  const HeadsInRegisters kernel{all, team_bits, admits_early};
+  if (caps.is_cpu)
+    launch(plan, "heads", grid, HeadsOnCpu{kernel});
+  else
+    launch<bounds>(plan, "heads", grid, kernel);
   return grid.groups < INT32_MAX;
 }
 
