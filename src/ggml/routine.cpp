@@ -110,6 +110,7 @@ struct RoutineBuilder {
 // By the addresses that the lowered nodes have for them.
 std::map<const std::byte*, Shares> split_weights_of(ggml_cgraph& graph, const HostDevice& main) {
   std::map<const std::byte*, Shares> weights;
+  if (!has_given_split_memory()) return weights;
   for (const ggml_tensor* node : nodes_of(graph)) {
     if (!computes(*node)) continue;
     if (!suits_its_buffers(*node, main))
@@ -122,6 +123,7 @@ std::map<const std::byte*, Shares> split_weights_of(ggml_cgraph& graph, const Ho
 }  // namespace
 
 bool suits_its_buffers(const ggml_tensor& node, const HostDevice& main) {
+  if (!has_given_split_memory()) return true;
   const auto is_split_tensor = [](const ggml_tensor* tensor) { return is_split(tensor); };
   if (is_split(&node) || std::ranges::any_of(std::span(node.src).subspan(1), is_split_tensor)) return false;
   const ggml_tensor* weights = node.src[0];

@@ -1,6 +1,7 @@
 #include "ggml/split_buffers.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <format>
 #include <list>
@@ -19,6 +20,8 @@ namespace {
 constexpr int64_t row_step = 128;
 // llama.cpp's lists of proportions are this long.
 constexpr size_t max_proportions = 16;
+
+std::atomic<bool> was_asked_for;
 
 struct Division {
   std::vector<HostDevice*> devices;
@@ -195,6 +198,7 @@ constexpr BufferTypeTable split_memory_table{
 }  // namespace
 
 ggml_backend_buffer_type* split_memory(HostDevice& main, const float* proportions, ShareOrder order) {
+  was_asked_for = true;
   ggml_backend_buffer_type* type = nullptr;
   main.attempt([&] {
     SplitType wanted{{split_memory_table, &main}, main.name + "_Split", {}, order};
@@ -209,6 +213,8 @@ ggml_backend_buffer_type* split_memory(HostDevice& main, const float* proportion
   });
   return type;
 }
+
+bool has_given_split_memory() { return was_asked_for; }
 
 bool is_split(const ggml_backend_buffer_type* type) { return allocator_of(type->table) == allocate_split; }
 

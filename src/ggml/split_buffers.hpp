@@ -25,6 +25,9 @@ enum class ShareOrder : uint8_t {
 // Gives null, and logs why, if a proportion is negative or not a number.
 ggml_backend_buffer_type* split_memory(HostDevice& main, const float* proportions, ShareOrder order);
 
+// Most hosts never ask for it, and then no graph needs searching for split tensors.
+bool has_given_split_memory();
+
 bool is_split(const ggml_backend_buffer_type* type);
 bool is_split(const ggml_tensor* tensor);  // which may be null
 
