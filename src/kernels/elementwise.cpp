@@ -4,6 +4,7 @@
 #include "kernels/activations.hpp"
 #include "kernels/compose.hpp"
 #include "kernels/ops.hpp"
+#include "kernels/packed_view.hpp"
 #include "kernels/runs.hpp"
 
 namespace sickle {
@@ -98,8 +99,25 @@ constexpr OpRow binary(Op op) {
   return {op, 2, 0, plan_elementwise<Functor, 0, 1>};
 }
 
+// Nearly every graph has such a sum, and the CPU device takes half a second longer to compile the kernel for any
+// floats.
+bool plan_packed_add(Plan& plan, const Tensor& output, const Tensor& first, const Tensor& second) {
+  const Extents& shape = output.shape;
+  for (const Tensor* tensor : {&output, &first, &second})
+    if (!PackedView::suits(tensor, shape)) return false;
+  const Indexer runs({shape[0] / long_run, shape[1], shape[2], shape[3]});
+  for_each(plan, "add", output.elements() / long_run,
+           [runs, to = PackedView(&output), x = PackedView(&first), y = PackedView(&second)](int64_t index) {
+             Coordinates at = runs.element(index);
+             at.i0 *= long_run;
+             to.from(at).write(0, zip<long_run>(std::plus{}, x.from(at).read<long_run>(), y.from(at).read<long_run>()));
+           });
+  return true;
+}
+
 // Weights of any format are decoded, added to and encoded again.
 bool plan_add(Plan& plan, const Node& node) {
+  if (plan_packed_add(plan, node.output, node.input(0), node.input(1))) return true;
   if (are_float(node.output, node.input(0))) return plan_elementwise<std::plus<float>, 0, 1>(plan, node);
   if (node.input(0).type == Type::i32 || node.output.type == Type::i32) return false;  // a float would round them
   const Tensor& addends = node.input(1);
