@@ -44,8 +44,8 @@ void Recorder::start(Device& device, const std::vector<Launch>& launches, uint64
   };
   // Nothing is moved in: where there is no thread to be had, async takes its arguments a second time.
   const auto delay = std::make_shared<ExitDelay>();
-  const auto thread = launches.size() >= min_launches_for_thread ? std::launch::async : std::launch{};
-  recording_ = std::async(thread | std::launch::deferred, record, launches, delay);
+  constexpr auto here = std::launch::deferred, on_a_thread = std::launch::async | here;
+  recording_ = std::async(launches.size() >= min_launches_for_thread ? on_a_thread : here, record, launches, delay);
   if (recording_.wait_for(std::chrono::seconds(0)) == std::future_status::deferred) recording_.wait();
 }
 
