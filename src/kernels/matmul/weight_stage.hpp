@@ -99,9 +99,9 @@ class StepDecoder {
  private:
   SICKLE_INLINE SlicePairs slice_of(const std::byte* row, int side, int step) {
     if constexpr (Quantized<F>) {
-      // Neighbouring slices are unpacked together, since they share scales and often bytes. Intel's cards have no
-      // registers to spare for the second.
-      constexpr bool together = !SICKLE_XMX || F::pairs_share_scale;
+      // Neighbouring slices are unpacked together, since they share scales and often bytes. Intel's cards would
+      // spill registers for Q6_K's second.
+      constexpr bool together = !SICKLE_XMX || F::type != Type::q6_k;
       Slice(&both)[2] = slices_[side];
       if (step % 2 == 0 || !together) both[step % 2] = unpack_run<F>(row, lane_, step, codebooks_);
       if (step % 2 == 0 && together) both[1] = unpack_run<F>(row, lane_, step + 1, codebooks_);
